@@ -1,0 +1,95 @@
+//! Row keys, and where Kafka puts them.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::value::RawValue;
+use smol_str::SmolStr;
+use xxhash_rust::xxh3::xxh3_64;
+
+/// A row's key as JSON, such as `{"id":7}`. Spacing, escapes and the order of columns do not affect equality.
+#[derive(Clone, Debug)]
+pub struct Key {
+    text: SmolStr,
+    fingerprint: u64,
+}
+
+impl Key {
+    /// `json` must be valid JSON, with columns in the order that Debezium writes them.
+    pub fn new(json: &str) -> Self {
+        let plain = !json
+            .bytes()
+            .any(|byte| matches!(byte, b',' | b'\\' | ..=b' '));
+        let columns = if plain { None } else { columns(json) };
+        let Some(columns) = columns else {
+            return Self {
+                text: json.into(),
+                fingerprint: xxh3_64(json.as_bytes()),
+            };
+        };
+        let sorted: BTreeMap<_, _> = columns.iter().collect();
+        let write = |result: serde_json::Result<String>| result.unwrap_or_default();
+        Self {
+            text: write(serde_json::to_string(&columns)).into(),
+            fingerprint: xxh3_64(write(serde_json::to_string(&sorted)).as_bytes()),
+        }
+    }
+
+    /// Compact JSON.
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+
+    pub(crate) fn fingerprint(&self) -> u64 {
+        self.fingerprint
+    }
+}
+
+fn columns(json: &str) -> Option<serde_json::Map<String, serde_json::Value>> {
+    serde_json::from_str(json).ok()
+}
+
+impl PartialEq for Key {
+    fn eq(&self, other: &Self) -> bool {
+        self.fingerprint == other.fingerprint
+    }
+}
+
+impl Eq for Key {}
+
+impl std::fmt::Display for Key {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(&self.text)
+    }
+}
+
+/// In JSON a key is the object itself; in a checkpoint it is text.
+impl Serialize for Key {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if serializer.is_human_readable() {
+            let json: &RawValue =
+                serde_json::from_str(&self.text).map_err(serde::ser::Error::custom)?;
+            json.serialize(serializer)
+        } else {
+            (&self.text, self.fingerprint).serialize(serializer)
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Key {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        if deserializer.is_human_readable() {
+            Ok(Self::new(
+                &serde_json::Value::deserialize(deserializer)?.to_string(),
+            ))
+        } else {
+            let (text, fingerprint) = Deserialize::deserialize(deserializer)?;
+            Ok(Self { text, fingerprint })
+        }
+    }
+}
+
+/// The hash by which Kafka's Java producer places a serialised key: its partition is this modulo the count.
+pub fn partition_hash(key: &[u8]) -> u32 {
+    murmur2::murmur2(key, murmur2::KAFKA_SEED) & 0x7fff_ffff
+}

@@ -1,0 +1,27 @@
+//! The `gapless` command line.
+
+mod commands;
+mod output;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Breaks Debezium pipelines on purpose, and proves whether a change was lost.
+#[derive(Parser)]
+#[command(name = "gapless", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: commands::Command,
+    /// Text for people, or JSON for programs.
+    #[arg(long, global = true, value_enum, default_value = "text")]
+    format: output::Format,
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    cli.command.run(cli.format).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::from(2)
+    })
+}

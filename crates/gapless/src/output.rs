@@ -1,0 +1,32 @@
+//! Writing results to standard output.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use gapless_core::Verdict;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+/// Prints a line. A closed pipe is no error, so that the exit code still tells the result.
+pub fn print(text: impl std::fmt::Display) -> io::Result<()> {
+    match writeln!(io::stdout().lock(), "{text}") {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result,
+    }
+}
+
+pub fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
+    print(serde_json::to_string(value)?)
+}
+
+pub fn exit_code(verdict: Verdict, allow_unproven: bool) -> ExitCode {
+    match verdict {
+        Verdict::Gap => ExitCode::from(1),
+        Verdict::Unproven if !allow_unproven => ExitCode::from(3),
+        Verdict::Complete | Verdict::Unproven => ExitCode::SUCCESS,
+    }
+}
