@@ -1,0 +1,11 @@
+#!/bin/bash
+# The Connect container's health check. Registers the shop's connector the first time that the worker
+# answers, and never again: what you then change, stop or delete stays so.
+set -euo pipefail
+
+api=http://$HOSTNAME:8083
+curl --silent --fail "$api/connectors" >/dev/null
+if [[ ! -e /tmp/registered ]]; then
+    curl --silent --show-error --fail-with-body --json @/shop-connector.json "$api/connectors"
+    touch /tmp/registered
+fi
