@@ -1,0 +1,1 @@
+../../../stack/make-certificate.sh

@@ -1,0 +1,1 @@
+../../../stack/secure-broker.yml

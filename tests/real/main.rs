@@ -1,0 +1,3 @@
+//! Tests on real Postgres, Kafka and Debezium: `cargo test --test real -- --ignored`.
+
+mod stack;
