@@ -1,0 +1,72 @@
+//! Where a record says which schema wrote it.
+
+use crate::raw::RecordView;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum SchemaId {
+    /// In the bytes, which do not tell which of Apicurio's ids it is.
+    Plain(u64),
+    Global(u64),
+    Content(u64),
+    Guid(u128),
+}
+
+impl SchemaId {
+    pub fn number(self) -> u64 {
+        match self {
+            Self::Plain(id) | Self::Global(id) | Self::Content(id) => id,
+            Self::Guid(guid) => guid as u64,
+        }
+    }
+}
+
+/// The headers that can hold a key's or a value's schema id.
+pub(crate) struct Part {
+    global: &'static str,
+    content: &'static str,
+    guid: &'static str,
+}
+
+pub(crate) const KEY: Part = Part {
+    global: "apicurio.key.globalId",
+    content: "apicurio.key.contentId",
+    guid: "__key_schema_id",
+};
+pub(crate) const VALUE: Part = Part {
+    global: "apicurio.value.globalId",
+    content: "apicurio.value.contentId",
+    guid: "__value_schema_id",
+};
+
+impl Part {
+    /// The schema id and the datum, unless the bytes are not framed for a registry.
+    #[inline(always)]
+    pub fn frame<'a>(
+        &self,
+        view: &RecordView<'_>,
+        bytes: &'a [u8],
+    ) -> Option<(SchemaId, &'a [u8])> {
+        let number = |header: &str| Some(u64::from_be_bytes(view.header(header)?.try_into().ok()?));
+        let guid = || {
+            Some(u128::from_be_bytes(
+                view.header(self.guid)?
+                    .strip_prefix(&[1])?
+                    .try_into()
+                    .ok()?,
+            ))
+        };
+        let in_header = (number(self.global).map(SchemaId::Global))
+            .or_else(|| number(self.content).map(SchemaId::Content))
+            .or_else(|| guid().map(SchemaId::Guid));
+        if let Some(id) = in_header {
+            return Some((id, bytes));
+        }
+        // Ids start at 1 and stay far below 2^32, so only an eight-byte id starts with four zeros.
+        let rest = bytes.strip_prefix(&[0])?;
+        let (id, datum) = rest
+            .strip_prefix(&[0; 4])
+            .unwrap_or(rest)
+            .split_first_chunk()?;
+        Some((SchemaId::Plain(u32::from_be_bytes(*id).into()), datum))
+    }
+}

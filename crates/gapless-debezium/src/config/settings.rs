@@ -1,0 +1,289 @@
+//! Works out from a config which changes belong in the stream.
+
+use gapless_core::{Filter, Op, Settings, TableFilter};
+use regex_lite::escape;
+
+use super::{ConnectorConfig, Transform, simple_name};
+
+/// The ways in which a pattern spells the dot between two parts of a name.
+const DOTS: [&str; 3] = ["\\.", "[.]", "."];
+
+pub(super) fn derive(config: &ConnectorConfig) -> Result<Settings, String> {
+    let skipped_operations = skipped_operations(config)?;
+    let outbox = config
+        .transform("EventRouter")
+        .map(|router| tables_of(&router))
+        .transpose()?;
+    let tables = captured_tables(config)?;
+    // The router drops updates, and a table outside the filter sends nothing.
+    let beat_counter = config.beat_counter().is_some_and(|counter| {
+        let table = if counter.table.contains('.') {
+            counter.table
+        } else {
+            format!("public.{}", counter.table)
+        };
+        !outbox.as_ref().is_some_and(|outbox| outbox.matches(&table))
+    });
+    Ok(Settings {
+        tables,
+        no_snapshot: match config
+            .get("snapshot.mode")
+            .unwrap_or_default()
+            .to_lowercase()
+            .as_str()
+        {
+            "no_data" | "never" | "schema_only" | "recovery" | "schema_only_recovery" => true,
+            "configuration_based" => {
+                !config.is_on("snapshot.mode.configuration.based.snapshot.data")
+            }
+            _ => false,
+        },
+        filters: filters(config)?,
+        beat_counter: beat_counter && !skipped_operations.contains(&Op::Update),
+        skipped_operations,
+        outbox,
+        slot_may_lead_offset: config
+            .get("lsn.flush.mode")
+            .is_some_and(|mode| mode.eq_ignore_ascii_case("connector_and_driver")),
+    })
+}
+
+fn skipped_operations(config: &ConnectorConfig) -> Result<Vec<Op>, String> {
+    (config.list("skipped.operations").iter())
+        .filter(|code| !code.eq_ignore_ascii_case("none"))
+        .map(|code| {
+            Op::from_code(&code.to_lowercase()).ok_or_else(|| {
+                format!("`skipped.operations` has `{code}`, but takes only c, u, d, t or none")
+            })
+        })
+        .collect()
+}
+
+fn checked(property: &str, pattern: String) -> Result<String, String> {
+    match TableFilter::compile(&pattern) {
+        Ok(_) => Ok(pattern),
+        Err(error) => Err(format!(
+            "cannot use the pattern `{pattern}` in `{property}`: {error}"
+        )),
+    }
+}
+
+fn patterns(config: &ConnectorConfig, property: &str) -> Result<Vec<String>, String> {
+    config
+        .list(property)
+        .into_iter()
+        .map(|pattern| checked(property, pattern))
+        .collect()
+}
+
+/// The include and exclude lists for tables or schemas, under their present names or those of Debezium 1.x.
+fn lists(config: &ConnectorConfig, kind: &str) -> Result<TableFilter, String> {
+    let both = |new: &str, old: &str| -> Result<_, String> {
+        Ok([
+            patterns(config, &format!("{kind}.{new}"))?,
+            patterns(config, &format!("{kind}.{old}"))?,
+        ]
+        .concat())
+    };
+    Ok(TableFilter {
+        include: both("include.list", "whitelist")?,
+        exclude: both("exclude.list", "blacklist")?,
+    })
+}
+
+fn captured_tables(config: &ConnectorConfig) -> Result<TableFilter, String> {
+    // Other connectors name tables in their lists otherwise than in their records, and have no source log to filter.
+    if config
+        .get("connector.class")
+        .is_some_and(|class| !class.to_lowercase().contains("postgres"))
+    {
+        return Ok(TableFilter::default());
+    }
+    let (mut tables, schemas) = (lists(config, "table")?, lists(config, "schema")?);
+    let whole_schema = |schema: &String| {
+        format!(
+            r"(?:{})\..+",
+            schema.trim_start_matches('^').trim_end_matches('$')
+        )
+    };
+    tables
+        .exclude
+        .extend(schemas.exclude.iter().map(whole_schema));
+    if tables.include.is_empty() {
+        tables
+            .include
+            .extend(schemas.include.iter().map(whole_schema));
+    } else {
+        let outside = |pattern: &&String| {
+            first_part(pattern)
+                .is_some_and(|(schema, _)| is_plain(schema) && !schemas.matches(schema))
+        };
+        tables
+            .exclude
+            .extend(tables.include.iter().filter(outside).cloned());
+    }
+    if !tables.include.is_empty() {
+        tables.include.extend(
+            config
+                .list("signal.data.collection")
+                .iter()
+                .map(|table| escape(table)),
+        );
+    }
+    Ok(tables)
+}
+
+fn is_plain(pattern: &str) -> bool {
+    pattern
+        .chars()
+        .all(|letter| letter.is_alphanumeric() || letter == '_')
+}
+
+/// Splits a pattern at its first dot that separates names.
+fn first_part(pattern: &str) -> Option<(&str, &str)> {
+    pattern.char_indices().find_map(|(index, _)| {
+        let rest = DOTS
+            .iter()
+            .find_map(|dot| pattern[index..].strip_prefix(dot))?;
+        (!rest.starts_with(['*', '+', '?'])).then_some((&pattern[..index], rest))
+    })
+}
+
+/// The tables that a transform applies to. Its predicate matches topics, which are `prefix.schema.table`.
+fn tables_of(transform: &Transform<'_>) -> Result<TableFilter, String> {
+    let Some(pattern) = transform.predicate("pattern") else {
+        return Ok(TableFilter::default());
+    };
+    let pattern = checked(&transform.property("predicate"), pattern.to_owned())?;
+    let prefix = transform.config.topic_prefix().unwrap_or_default();
+    let mut tables = vec![pattern.clone()];
+    let without_prefix = prefix
+        .split('.')
+        .try_fold(pattern.as_str(), |rest, _| Some(first_part(rest)?.1));
+    tables.extend(
+        without_prefix
+            .filter(|rest| TableFilter::compile(rest).is_ok())
+            .map(str::to_owned),
+    );
+    let topics = TableFilter {
+        include: vec![pattern.clone()],
+        exclude: vec![],
+    };
+    for listed in transform.config.list("table.include.list") {
+        let table = listed.replace(DOTS[0], ".").replace(DOTS[1], ".");
+        if topics.matches(&format!("{prefix}.{table}")) {
+            tables.push(escape(&table));
+        }
+    }
+    Ok(if transform.is_negated() {
+        TableFilter {
+            include: vec![],
+            exclude: tables,
+        }
+    } else {
+        TableFilter {
+            include: tables,
+            exclude: vec![],
+        }
+    })
+}
+
+fn filters(config: &ConnectorConfig) -> Result<Vec<Filter>, String> {
+    let mut filters = Vec::new();
+    let mut add = |setting: &str, ops: &[Op], tables: TableFilter| {
+        filters.push(Filter {
+            setting: setting.into(),
+            ops: ops.into(),
+            tables,
+        });
+    };
+    if config.is_on("skip.messages.without.change") {
+        add(
+            "skip.messages.without.change",
+            &[Op::Update],
+            TableFilter::default(),
+        );
+    }
+    let overrides = "snapshot.select.statement.overrides";
+    let include: Vec<_> = config
+        .list(overrides)
+        .iter()
+        .map(|table| escape(&table.replace('"', "")))
+        .collect();
+    if !include.is_empty() {
+        add(
+            overrides,
+            &[Op::Read],
+            TableFilter {
+                include,
+                exclude: vec![],
+            },
+        );
+    }
+    let exclude = patterns(config, "snapshot.include.collection.list")?;
+    if !exclude.is_empty() {
+        add(
+            "snapshot.include.collection.list",
+            &[Op::Read],
+            TableFilter {
+                include: vec![],
+                exclude,
+            },
+        );
+    }
+    for mode in ["snapshot.mode", "snapshot.query.mode"] {
+        if config.get(mode) == Some("custom") {
+            add(mode, &[Op::Read], TableFilter::default());
+        }
+    }
+    for transform in config.transforms() {
+        let only_tombstones = !transform.is_negated()
+            && transform.predicate("type").map(simple_name) == Some("RecordIsTombstone");
+        if transform.class().contains("Filter") && !only_tombstones {
+            add(
+                &transform.property("type"),
+                &Op::ALL,
+                tables_of(&transform)?,
+            );
+        }
+        if transform.flattens() {
+            if let Some(setting) = hides_deletes(&transform) {
+                add(
+                    &transform.property(setting),
+                    &[Op::Delete],
+                    tables_of(&transform)?,
+                );
+            }
+            // A TRUNCATE has no row to unwrap, so the transform drops it.
+            if config.get("skipped.operations").is_some()
+                && !skipped_operations(config)?.contains(&Op::Truncate)
+            {
+                add(
+                    &transform.property("type"),
+                    &[Op::Truncate],
+                    tables_of(&transform)?,
+                );
+            }
+        }
+    }
+    Ok(filters)
+}
+
+/// The setting by which flattening drops deletes, or leaves only a null value with no position.
+fn hides_deletes(transform: &Transform<'_>) -> Option<&'static str> {
+    let (present, old) = ("delete.tombstone.handling.mode", "delete.handling.mode");
+    let setting = if transform.get(present).is_none() && transform.get(old).is_some() {
+        old
+    } else {
+        present
+    };
+    let mode = transform.get(setting).unwrap_or_default().to_lowercase();
+    let headers = transform.list("add.headers");
+    let has = |field: &str| {
+        headers
+            .iter()
+            .any(|entry| entry.split(':').next().map(simple_name) == Some(field))
+    };
+    let kept = mode.starts_with("rewrite") || (mode != "drop" && has("op") && has("lsn"));
+    (!kept).then_some(setting)
+}

@@ -1,0 +1,171 @@
+//! From a record's bytes to what a proof needs.
+
+mod body;
+mod fields;
+mod flattened;
+mod key;
+mod names;
+mod place;
+mod rules;
+
+use std::sync::Arc;
+
+use gapless_core::{Body, Change, KeyBytes, KeyFrame, Op, Record, partition_hash};
+use xxhash_rust::xxh3::xxh3_64;
+
+pub use body::LACKS_OP;
+pub(crate) use names::Names;
+
+use crate::avro::{Failure, KEY, SchemaId, Schemas, VALUE};
+use crate::json::Json;
+use crate::raw::RecordView;
+use crate::{ConnectorConfig, RawRecord, Registry, RegistryUnavailable};
+use body::Reading;
+use flattened::header_value;
+use rules::Rules;
+
+/// Decodes the records of any Debezium connector. Give each thread a clone.
+#[derive(Clone)]
+pub struct Decoder {
+    rules: Arc<Rules>,
+    names: Names,
+    schemas: Schemas,
+    /// Room for an Avro key and value as JSON.
+    rewritten: [Vec<u8>; 2],
+}
+
+impl Decoder {
+    /// Without a config, transforms are taken to have their default names, and a heartbeat counter is the
+    /// column `beat` of a table whose name ends in `heartbeat`.
+    pub fn new(config: Option<&ConnectorConfig>) -> Self {
+        Self {
+            rules: Arc::new(Rules::new(config)),
+            names: Names::default(),
+            schemas: Schemas::default(),
+            rewritten: Default::default(),
+        }
+    }
+
+    /// Reads Avro too, with schemas from this registry.
+    #[must_use]
+    pub fn with_registry(mut self, registry: Registry) -> Self {
+        self.schemas.registry = Some(registry);
+        self
+    }
+
+    /// What cannot be decoded becomes [`Body::Unreadable`].
+    pub fn decode(&mut self, raw: &RawRecord) -> Record {
+        let view = raw.view();
+        self.decode_view(&view)
+            .unwrap_or_else(|outage| self.unreadable(&view, outage.to_string()))
+    }
+
+    /// As [`decode`](Self::decode), but a registry outage is an error, after which the record can be tried again.
+    pub fn try_decode(&mut self, raw: &RawRecord) -> Result<Record, RegistryUnavailable> {
+        self.decode_view(&raw.view())
+    }
+
+    pub(crate) fn decode_view(
+        &mut self,
+        view: &RecordView<'_>,
+    ) -> Result<Record, RegistryUnavailable> {
+        let [mut key_json, mut value_json] = std::mem::take(&mut self.rewritten);
+        let parts = self
+            .schemas
+            .unframe(&KEY, view, view.key, &mut key_json)
+            .and_then(|key| {
+                match self
+                    .schemas
+                    .unframe(&VALUE, view, view.value, &mut value_json)
+                {
+                    // An outbox event needs no value.
+                    Err(Failure::Unreadable(_)) if view.header("id").is_some() => Ok((key, None)),
+                    value => Ok((key, value?.0)),
+                }
+            });
+        let record = match parts {
+            Ok(((key, key_schema), value)) => self.decode_json(view, key, value, key_schema),
+            Err(Failure::Unreadable(reason)) => self.unreadable(view, reason),
+            Err(Failure::Unavailable(outage)) => return Err(outage),
+        };
+        self.rewritten = [key_json, value_json];
+        Ok(record)
+    }
+
+    /// `key` and `value` stand for the view's own, which may be Avro.
+    fn decode_json(
+        &mut self,
+        view: &RecordView<'_>,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        key_schema: Option<SchemaId>,
+    ) -> Record {
+        let unwrapped = key.and_then(|key| key::unwrap(key, &mut self.names));
+        let is_json = unwrapped.is_some();
+        let (key, mut frame) =
+            unwrapped.unwrap_or((Json(key.unwrap_or_default()), KeyFrame::Opaque(0)));
+        let mut reading = Reading {
+            view,
+            rules: &self.rules,
+            names: &mut self.names,
+            key,
+            connector: None,
+        };
+        let mut body = reading.body(value).unwrap_or_else(Body::Unreadable);
+        let connector = reading.connector.or_else(|| {
+            let name = header_value(view.header("__debezium.context.connectorLogicalName")?);
+            Some(self.names.get(name.token()?))
+        });
+        if let Body::Change(change) = &mut body {
+            self.identify(change, view, if is_json { key } else { Json(b"?") });
+            if change
+                .key
+                .as_ref()
+                .is_some_and(|columns| columns.as_str().as_bytes() != key.0)
+            {
+                frame = KeyFrame::Opaque(0);
+            }
+        }
+        let hashed = view
+            .key
+            .filter(|_| !view.key_reprinted && !self.rules.has_own_partitioner);
+        Record {
+            topic: view
+                .topic
+                .as_deref()
+                .map(|topic| self.names.get(topic))
+                .unwrap_or_default(),
+            partition: view.partition,
+            offset: view.offset,
+            connector,
+            key_bytes: hashed.map(|bytes| KeyBytes {
+                hash: partition_hash(bytes),
+                frame: key_schema.map_or(frame, |id| KeyFrame::Opaque(id.number())),
+            }),
+            body,
+        }
+    }
+
+    /// Gives a change its key, or else a digest by which a repeat of it can be told.
+    fn identify(&self, change: &mut Change, view: &RecordView<'_>, key: Json<'_>) {
+        let has_key = view.key.is_some() && !key.is_null() && change.op != Op::Message;
+        if has_key && !self.rules.rewrites_keys {
+            change.key = key::columns(key, &self.rules.rerouting_column);
+        }
+        if change.key.is_none() {
+            change.key_omitted = view.key_omitted || has_key;
+            change.digest = xxh3_64(view.value.unwrap_or_default());
+        }
+    }
+
+    pub(crate) fn unreadable(&mut self, view: &RecordView<'_>, reason: String) -> Record {
+        Record {
+            body: Body::Unreadable(reason),
+            key_bytes: None,
+            ..self.decode_json(view, None, None, None)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;
