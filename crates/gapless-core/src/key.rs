@@ -40,6 +40,16 @@ impl Key {
         &self.text
     }
 
+    /// The key as the outbox router writes it in the `id` header.
+    pub(crate) fn event_id(&self) -> String {
+        let columns = columns(&self.text).unwrap_or_default();
+        match columns.get("id").or(columns.values().next()) {
+            Some(serde_json::Value::String(text)) => text.clone(),
+            Some(other) => other.to_string(),
+            None => self.text.to_string(),
+        }
+    }
+
     pub(crate) fn fingerprint(&self) -> u64 {
         self.fingerprint
     }

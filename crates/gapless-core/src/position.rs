@@ -14,6 +14,15 @@ pub struct Position(pub u64);
 impl Position {
     pub const START: Self = Self(0);
     pub const END: Self = Self(u64::MAX);
+
+    /// With [`Self::after`], makes the smallest range around a position.
+    pub(crate) fn before(self) -> Self {
+        Self(self.0.saturating_sub(1))
+    }
+
+    pub(crate) fn after(self) -> Self {
+        Self(self.0.saturating_add(1))
+    }
 }
 
 /// Reads an LSN as Postgres prints it (`16/B374D848`) or as Debezium's integer.

@@ -2,6 +2,7 @@
 
 mod commands;
 mod output;
+mod text;
 
 use std::process::ExitCode;
 

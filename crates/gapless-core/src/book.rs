@@ -1,0 +1,282 @@
+//! The lasting findings: filing them, growing them, and marking them repaired.
+
+use std::collections::BTreeSet;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::{Deserialize, Serialize};
+
+use crate::arrival::identity;
+use crate::tables::RowId;
+use crate::{
+    Basis, Finding, FindingKind, Name, NamedChange, Op, Position, Resolution, TopicPartition,
+};
+
+/// Changes named by key over all findings. Further ones are counted by table, which quarantines the whole table.
+const MOST_NAMED: usize = 1_000_000;
+
+/// The rows behind a finding's `missing` and `reordered`, in step with them.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct NamedRows {
+    missing: Vec<RowId>,
+    reordered: Vec<RowId>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Book {
+    findings: Vec<Finding>,
+    rows: Vec<NamedRows>,
+    named: usize,
+    /// Findings that changed since they were last settled, and since they were last handed out.
+    unsettled: BTreeSet<u64>,
+    unannounced: BTreeSet<u64>,
+    /// Findings whose range must still grow to the first commit after a floor.
+    open_ended: Vec<(u64, Position)>,
+    named_rows: FxHashSet<RowId>,
+    reordered: FxHashSet<u64>,
+    /// Since the last settling: how far each named row was brought up to date, and which changes arrived.
+    refreshed: FxHashMap<RowId, Position>,
+    arrived: FxHashSet<u64>,
+}
+
+impl Book {
+    pub fn findings(&self) -> &[Finding] {
+        &self.findings
+    }
+
+    /// The findings that count towards the verdict.
+    pub fn standing(&self) -> impl Iterator<Item = &Finding> {
+        self.findings
+            .iter()
+            .filter(|finding| finding.resolution != Some(Resolution::Withdrawn))
+    }
+
+    pub fn file(&mut self, finding: Finding) -> u64 {
+        let id = self.findings.len() as u64 + 1;
+        self.findings.push(Finding { id, ..finding });
+        self.rows.push(NamedRows::default());
+        self.unsettled.insert(id);
+        id
+    }
+
+    /// Widens the newest finding like this one, unless it was closed; otherwise files this one.
+    pub fn file_or_widen(&mut self, finding: Finding) -> u64 {
+        let alike = |other: &&Finding| {
+            (other.kind, other.verdict) == (finding.kind, finding.verdict)
+                && (finding.summary.is_empty() || other.summary == finding.summary)
+        };
+        match self
+            .findings
+            .iter()
+            .rev()
+            .find(alike)
+            .map(|other| other.id)
+            .filter(|&id| self.can_grow(id))
+        {
+            Some(id) => {
+                self.widen(id, finding.from, finding.to);
+                finding
+                    .tables
+                    .iter()
+                    .for_each(|table| self.involve(id, table, [], &[]));
+                finding
+                    .partitions
+                    .into_iter()
+                    .for_each(|place| self.involve_partition(id, place));
+                id
+            }
+            None => self.file(finding),
+        }
+    }
+
+    /// What an operator signed for must not change under them.
+    pub fn can_grow(&self, id: u64) -> bool {
+        let finding = &self.findings[id as usize - 1];
+        finding.note.is_none() && finding.resolution != Some(Resolution::Withdrawn)
+    }
+
+    pub fn edit(&mut self, id: u64) -> &mut Finding {
+        self.unsettled.insert(id);
+        &mut self.findings[id as usize - 1]
+    }
+
+    pub fn widen(&mut self, id: u64, from: Position, to: Position) {
+        let Finding {
+            from: old_from,
+            to: old_to,
+            ..
+        } = self.findings[id as usize - 1];
+        if from < old_from || to > old_to {
+            let finding = self.edit(id);
+            (finding.from, finding.to) = (from.min(old_from), to.max(old_to));
+        }
+    }
+
+    pub fn widen_to_commit_after(&mut self, id: u64, floor: Position) {
+        self.open_ended
+            .retain(|&(other, earlier)| other != id || earlier > floor);
+        self.open_ended.push((id, floor));
+    }
+
+    pub fn close_ranges(&mut self, commit_after: impl Fn(Position) -> Option<Position>) {
+        for (id, floor) in std::mem::take(&mut self.open_ended) {
+            match commit_after(floor) {
+                Some(commit) => self.widen(id, floor, commit),
+                None => self.open_ended.push((id, floor)),
+            }
+        }
+    }
+
+    pub fn involve(
+        &mut self,
+        id: u64,
+        table: &Name,
+        places: impl IntoIterator<Item = TopicPartition>,
+        bases: &[Basis],
+    ) {
+        let finding = &mut self.findings[id as usize - 1];
+        let mut changed = insert_sorted(&mut finding.tables, table.clone());
+        bases
+            .iter()
+            .for_each(|&basis| changed |= insert_sorted(&mut finding.evidence, basis));
+        if changed {
+            self.unsettled.insert(id);
+        }
+        places
+            .into_iter()
+            .for_each(|place| self.involve_partition(id, place));
+    }
+
+    fn involve_partition(&mut self, id: u64, place: TopicPartition) {
+        if insert_sorted(&mut self.findings[id as usize - 1].partitions, place) {
+            self.unsettled.insert(id);
+        }
+    }
+
+    pub fn name_missing(&mut self, id: u64, row: RowId, change: NamedChange) {
+        if self.named >= MOST_NAMED {
+            *self.edit(id).missing_rows.entry(change.table).or_default() += 1;
+            return;
+        }
+        self.named += 1;
+        self.named_rows.insert(row);
+        self.arrived.remove(&identity(row, change.lsn, change.op));
+        self.rows[id as usize - 1].missing.push(row);
+        self.edit(id).missing.push(change);
+    }
+
+    /// Two checkers can see one change out of order; it is named once.
+    pub fn name_reordered(&mut self, id: u64, row: RowId, change: NamedChange) {
+        if self.named < MOST_NAMED && self.reordered.insert(identity(row, change.lsn, change.op)) {
+            self.named += 1;
+            self.named_rows.insert(row);
+            self.refreshed.remove(&row);
+            self.rows[id as usize - 1].reordered.push(row);
+            self.edit(id).reordered.push(change);
+        }
+    }
+
+    /// Notes a record that gives the row's whole state as of `position`.
+    pub fn refresh(&mut self, row: RowId, position: Position) {
+        if self.named_rows.contains(&row) {
+            self.refreshed
+                .entry(row)
+                .and_modify(|newest| *newest = position.max(*newest))
+                .or_insert(position);
+        }
+    }
+
+    pub fn note_arrival(&mut self, row: RowId, lsn: Position, op: Op) {
+        if self.named_rows.contains(&row) {
+            self.arrived.insert(identity(row, lsn, op));
+        }
+    }
+
+    pub fn resolve(&mut self, id: u64, resolution: Resolution, note: String) {
+        if (1..=self.findings.len() as u64).contains(&id) {
+            let finding = self.edit(id);
+            (finding.resolution, finding.note) = (Some(resolution), Some(note));
+        }
+    }
+
+    /// Applies late arrivals and repairs, and words every finding that changed.
+    pub fn settle(&mut self, describe: impl Fn(&mut Finding)) {
+        if !self.refreshed.is_empty() || !self.arrived.is_empty() {
+            for (finding, rows) in self.findings.iter_mut().zip(&mut self.rows) {
+                if apply_arrivals(finding, rows, &self.arrived)
+                    | apply_refreshes(finding, rows, &self.refreshed)
+                {
+                    self.unsettled.insert(finding.id);
+                }
+            }
+            self.refreshed.clear();
+            self.arrived.clear();
+        }
+        for id in std::mem::take(&mut self.unsettled) {
+            let finding = &mut self.findings[id as usize - 1];
+            if finding.note.is_none() && finding.resolution != Some(Resolution::Withdrawn) {
+                let mut named = finding.missing.iter().chain(&finding.reordered).peekable();
+                let repaired = named.peek().is_some() && named.all(|change| change.repaired);
+                finding.resolution =
+                    (repaired && finding.missing_rows.is_empty()).then_some(Resolution::Repaired);
+            }
+            describe(finding);
+            self.unannounced.insert(id);
+        }
+    }
+
+    pub fn poll(&mut self) -> Option<Finding> {
+        self.unannounced
+            .pop_first()
+            .map(|id| self.findings[id as usize - 1].clone())
+    }
+}
+
+fn apply_arrivals(finding: &mut Finding, rows: &mut NamedRows, arrived: &FxHashSet<u64>) -> bool {
+    let is_absent = |(row, change): &(RowId, NamedChange)| {
+        change.key.is_none() || !arrived.contains(&identity(*row, change.lsn, change.op))
+    };
+    let before = finding.missing.len();
+    if !arrived.is_empty() {
+        (rows.missing, finding.missing) = rows
+            .missing
+            .drain(..)
+            .zip(finding.missing.drain(..))
+            .filter(is_absent)
+            .unzip();
+    }
+    let changed = finding.missing.len() < before;
+    if changed && finding.missing_count() == 0 {
+        finding.resolution = Some(Resolution::Withdrawn);
+    }
+    changed
+}
+
+fn apply_refreshes(
+    finding: &mut Finding,
+    rows: &NamedRows,
+    refreshed: &FxHashMap<RowId, Position>,
+) -> bool {
+    // A newer record does not remove the old versions that a moved key left in another partition.
+    if finding.kind == FindingKind::KeyMoved {
+        return false;
+    }
+    let named = rows
+        .missing
+        .iter()
+        .zip(&mut finding.missing)
+        .chain(rows.reordered.iter().zip(&mut finding.reordered));
+    let mut changed = false;
+    for (row, change) in named.filter(|(_, change)| !change.repaired && change.key.is_some()) {
+        change.repaired = refreshed
+            .get(row)
+            .is_some_and(|&position| position > change.lsn);
+        changed |= change.repaired;
+    }
+    changed
+}
+
+fn insert_sorted<T: Ord>(list: &mut Vec<T>, item: T) -> bool {
+    list.binary_search(&item)
+        .map_err(|place| list.insert(place, item))
+        .is_err()
+}

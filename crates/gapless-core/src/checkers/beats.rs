@@ -1,0 +1,107 @@
+//! The heartbeat table's counter: a jump shows a skipped stretch, even while every other table is idle.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::arrival::Arrival;
+use crate::judging::Judging;
+use crate::stream::LaneId;
+use crate::tables::{RowId, TableId};
+use crate::{Basis, Finding, FindingKind, Op, Position, Verdict};
+
+/// A heartbeat table has a row for each connector. One that grows is no counter.
+const MOST_COUNTERS: usize = 256;
+const MOST_JUMPS: usize = 10_000;
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Jump {
+    table: TableId,
+    lane: LaneId,
+    beats: (i64, i64),
+    from: Position,
+    to: Position,
+    /// Beats inside the jump that have not turned up since.
+    absent: u64,
+    reading: u64,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Beats {
+    counters: BTreeMap<RowId, (i64, Position)>,
+    steps_of_one: u64,
+    jumps_seen: u64,
+    jumps: Vec<Jump>,
+}
+
+impl Beats {
+    /// Takes the first copy of a heartbeat row, or a snapshot of it.
+    pub fn observe(&mut self, arrival: &Arrival, beat: i64, lane: LaneId, reading: u64) {
+        let floor = arrival.stamp.floor;
+        let previous = self.counters.get(&arrival.row).copied();
+        if let Some((last, from)) = previous.filter(|_| arrival.op == Op::Update) {
+            let inside =
+                |jump: &&mut Jump| jump.lane == lane && jump.beats.0 < beat && beat < jump.beats.1;
+            if let Some(jump) = self.jumps.iter_mut().filter(|_| floor < from).find(inside) {
+                jump.absent = jump.absent.saturating_sub(1);
+                return;
+            }
+            match beat.saturating_sub(last) {
+                ..=0 => {}
+                1 => self.steps_of_one += 1,
+                step => {
+                    self.jumps_seen += 1;
+                    if self.jumps.len() < MOST_JUMPS {
+                        let (table, absent) = (arrival.table, step as u64 - 1);
+                        self.jumps.push(Jump {
+                            table,
+                            lane,
+                            beats: (last, beat),
+                            from,
+                            to: floor,
+                            absent,
+                            reading,
+                        });
+                    }
+                }
+            }
+        }
+        if previous.is_some() || self.counters.len() < MOST_COUNTERS {
+            self.counters.insert(arrival.row, (beat, floor));
+        }
+    }
+
+    pub fn is_counting(&self) -> bool {
+        self.steps_of_one > 0
+    }
+
+    pub fn judge(&mut self, judging: &mut Judging) {
+        // Without the config, a column is taken for a counter only if it mostly behaves as one.
+        if !judging.settings.beat_counter && self.steps_of_one <= self.jumps_seen {
+            return;
+        }
+        self.jumps.retain(|jump| {
+            if !judging.has_drained_since(jump.reading) {
+                return true;
+            }
+            let table = &judging.tables[jump.table];
+            let steady = table.topics.iter().all(|&topic| judging.stream.topic(topic).layout.is_steady());
+            let explained = !steady
+                || judging.stream.hides(&[jump.lane], jump.from, jump.to)
+                || table.filter(judging.settings, Some(Op::Update)).is_some();
+            if jump.absent > 0 && !explained && !judging.witnessed.covers(jump.from, jump.to) {
+                let summary = format!(
+                    "The counter in {} jumps from {} to {}, so the stream skips a stretch of the log.",
+                    table.name, jump.beats.0, jump.beats.1
+                );
+                judging.book.file(Finding {
+                    partitions: vec![judging.stream.place(jump.lane)],
+                    missing_rows: [(table.name.clone(), jump.absent)].into(),
+                    evidence: vec![Basis::BeatCounter],
+                    ..Finding::new(Verdict::Gap, FindingKind::SkippedRange, jump.from, jump.to, summary)
+                });
+            }
+            false
+        });
+    }
+}

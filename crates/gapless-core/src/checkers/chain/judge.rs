@@ -1,0 +1,212 @@
+//! Deciding what a short count or a break in the chain means.
+
+use std::collections::BTreeMap;
+
+use super::links::{Hole, Link};
+use super::transaction::Transaction;
+use super::{Chain, Half, MOST_OPEN};
+use crate::judging::Judging;
+use crate::stream::Stream;
+use crate::{Basis, Dialect, Finding, FindingKind, Position, Verdict};
+
+impl Chain {
+    pub fn judge(&mut self, judging: &mut Judging) {
+        let mut ended: Vec<_> = self
+            .open
+            .iter()
+            .filter(|(_, open)| open.ended)
+            .map(|(&id, open)| (open.place(), id))
+            .collect();
+        ended.sort_unstable();
+        for (_, id) in ended {
+            if judge_counts(&self.open[&id], judging) {
+                self.close(id);
+            }
+        }
+        if judging.dialect == Dialect::Postgres {
+            let (waiting, through) = (self.waiting_places(), judging.known.markers_through);
+            for hole in self.links.holes().iter().filter(|hole| hole.to <= through) {
+                if !any_within(&waiting, hole) {
+                    self.judge_hole(hole, judging);
+                }
+            }
+        }
+        self.tidy(judging.stream, judging.dialect);
+    }
+
+    /// Where the transactions lie whose END has come but whose rows may be late, sorted.
+    fn waiting_places(&self) -> Vec<Position> {
+        let mut places: Vec<_> = self
+            .open
+            .values()
+            .filter_map(|open| open.commit)
+            .map(Position::before)
+            .collect();
+        places.sort_unstable();
+        places
+    }
+
+    fn judge_hole(&mut self, hole: &Hole, judging: &mut Judging) {
+        self.links.fill(hole);
+        let lost_end = self.take_unended(hole, judging.stream);
+        if hole.link == Link::Loose
+            || !hole.after_commit
+            || judging.witnessed.covers(hole.from, hole.to)
+        {
+            return;
+        }
+        let explanation = match hole.link {
+            _ if judging.stream.hides_markers(hole.from, hole.to) => {
+                Some("the transaction topic could not be read there")
+            }
+            _ if lost_end => Some("a transaction there has no END"),
+            _ if self.unnumbered_through >= Some(hole.from) => Some("transaction metadata was off"),
+            Link::Named { run: Some(run) } if !self.starts_at(run, hole.to) => {
+                Some("a logical message can move it")
+            }
+            Link::Named { .. } => None,
+            Link::Reset | Link::Loose => Some("the connector started again without an offset"),
+        };
+        let (from, to) = (
+            judging.dialect.show(hole.from),
+            judging.dialect.show(hole.to),
+        );
+        let finding = match explanation {
+            Some(why) => {
+                let summary =
+                    format!("The commit chain breaks between {from} and {to}, but {why}.");
+                Finding::unproven(FindingKind::ChainBreak, hole.from, hole.to, summary)
+            }
+            None => {
+                let summary = format!(
+                    "The connector stopped at {from} and resumed at {to}, skipping the log between."
+                );
+                Finding::new(
+                    Verdict::Gap,
+                    FindingKind::SkippedRange,
+                    hole.from,
+                    hole.to,
+                    summary,
+                )
+            }
+        };
+        judging.book.file(Finding {
+            evidence: vec![Basis::CommitChain],
+            ..finding
+        });
+    }
+
+    /// Whether this task's first row is at `position`, and an earlier task wrote before it.
+    fn starts_at(&self, run: u64, position: Position) -> bool {
+        self.runs
+            .get(&run)
+            .is_some_and(|&lowest| lowest >= position)
+            && self.runs.values().any(|&lowest| lowest < position)
+    }
+
+    /// Removes the transactions that began in the hole and never ended. Each explains one break.
+    fn take_unended(&mut self, hole: &Hole, stream: &Stream) -> bool {
+        let one_partition = stream
+            .marker_topic
+            .and_then(|id| stream.topic(id).layout.most_partitions())
+            == Some(1);
+        let before = self.open.len() + self.halves.len();
+        self.open
+            .retain(|_, open| open.ended || !(hole.from..hole.to).contains(&open.place()));
+        self.halves.retain(|_, half| match *half {
+            Half::Begin { after, .. } => after > hole.from || (one_partition && after < hole.from),
+            Half::End { .. } => true,
+        });
+        self.open.len() + self.halves.len() < before
+    }
+
+    /// Bounds memory without deciding anything that later records could change.
+    pub fn tidy(&mut self, stream: &Stream, dialect: Dialect) {
+        let through = stream.markers_through();
+        let mut busy: Vec<_> = self.open.values().map(Transaction::place).collect();
+        busy.sort_unstable();
+        for hole in self.links.holes() {
+            let harmless =
+                hole.link == Link::Loose && hole.to <= through && !any_within(&busy, &hole);
+            if harmless || dialect != Dialect::Postgres {
+                self.links.fill(&hole);
+            }
+        }
+        self.halves
+            .retain(|_, half| !matches!(half, Half::End { commit } if *commit < through));
+        if let Some(&middle) = busy.get(busy.len() / 2).filter(|_| busy.len() > MOST_OPEN) {
+            self.open.retain(|_, open| open.place() > middle);
+            self.links.fill(&Hole {
+                from: Position::START,
+                to: middle,
+                after_commit: false,
+                link: Link::Loose,
+            });
+            self.halves.clear();
+        }
+        self.tidy_at = 2 * (self.links.segments() + self.halves.len()) + self.open.len();
+    }
+}
+
+fn any_within(sorted: &[Position], hole: &Hole) -> bool {
+    sorted
+        .get(sorted.partition_point(|&place| place < hole.from))
+        .is_some_and(|&place| place < hole.to)
+}
+
+/// Returns whether the transaction is settled.
+fn judge_counts(transaction: &Transaction, judging: &mut Judging) -> bool {
+    // Only Postgres's END holds a position that every row of the transaction is before.
+    let to = match judging.dialect {
+        Dialect::Postgres => transaction.commit,
+        _ => transaction
+            .commit
+            .max(transaction.highest_floor)
+            .map(Position::after),
+    };
+    let Some(to) = to else { return false };
+    let from = transaction
+        .start
+        .map_or(to, |(start, _)| start)
+        .min(to.before());
+    let committed = judging.known.committed >= to;
+    let (mut missing_rows, mut partitions) = (BTreeMap::new(), Vec::new());
+    for rows in transaction.tables.iter().filter(|rows| rows.absent() > 0) {
+        let table = &judging.tables[rows.table];
+        if !committed
+            && !judging
+                .stream
+                .moved_past(table, None, |passed| passed.position >= to)
+        {
+            return false;
+        }
+        let homes = judging.stream.homes(table, None);
+        let explained = judging.stream.hides(&homes, from, to)
+            || table.filter(judging.settings, None).is_some()
+            || table.flattened && judging.unnumbered;
+        if !explained {
+            missing_rows.insert(table.name.clone(), rows.absent());
+            partitions.extend(homes.iter().map(|&lane| judging.stream.place(lane)));
+        }
+    }
+    if !missing_rows.is_empty() && !judging.witnessed.covers(from, to) {
+        let summary = format!(
+            "The END of the transaction at {} counts {} that never arrived.",
+            judging.dialect.show(to),
+            crate::count(missing_rows.values().sum(), "change", "changes"),
+        );
+        let barrier = if committed {
+            Basis::CommittedPosition
+        } else {
+            Basis::PartitionsMovedPast
+        };
+        judging.book.file(Finding {
+            tables: missing_rows.keys().cloned().collect(),
+            missing_rows,
+            partitions,
+            evidence: vec![Basis::TransactionCounts, barrier],
+            ..Finding::new(Verdict::Gap, FindingKind::MissingChanges, from, to, summary)
+        });
+    }
+    true
+}

@@ -1,0 +1,198 @@
+//! Transaction metadata: END's counts show rows lost after the connector, and the commit chain shows a skipped range.
+
+mod judge;
+mod links;
+mod transaction;
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use self::links::{Link, Links, Segment};
+use self::transaction::Transaction;
+use crate::arrival::{Arrival, Novelty};
+use crate::tables::TableId;
+use crate::{Change, Op, Position, PreviousCommit};
+
+/// Transactions that may wait for their rows or their END. Past this, the older half is given up as unproven.
+const MOST_OPEN: usize = 2_000_000;
+const MOST_RUNS: usize = 256;
+
+/// BEGIN and END have different keys, so either can come first.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+enum Half {
+    /// `after` is the commit before it in its partition.
+    Begin {
+        after: Position,
+        repeated: bool,
+    },
+    End {
+        commit: Position,
+    },
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Chain {
+    open: FxHashMap<u64, Transaction>,
+    halves: FxHashMap<u64, Half>,
+    links: Links,
+    /// Each task's lowest floor.
+    runs: BTreeMap<u64, Position>,
+    /// The highest floor of a row sent while transaction metadata was off.
+    pub unnumbered_through: Option<Position>,
+    pub first_commit: Option<Position>,
+    pub whole_transactions: u64,
+    /// The number of segments at which to look for holes that can be closed.
+    tidy_at: usize,
+}
+
+impl Chain {
+    pub fn observe_row(&mut self, arrival: &Arrival, change: &Change, novelty: Novelty) {
+        let floor = arrival.stamp.floor;
+        if let Some(run) = change.run {
+            self.runs
+                .entry(run)
+                .and_modify(|lowest| *lowest = floor.min(*lowest))
+                .or_insert(floor);
+            if self.runs.len() > MOST_RUNS {
+                self.runs.pop_first();
+            }
+        }
+        let (Some(id), Some(order)) = (change.transaction, change.table_order) else {
+            if change.op == Op::Message {
+                self.links.add(
+                    floor,
+                    Segment {
+                        link: Link::Loose,
+                        end: floor,
+                        ends_at_commit: true,
+                    },
+                );
+            } else {
+                self.unnumbered_through = self.unnumbered_through.max(Some(floor));
+            }
+            return;
+        };
+        if novelty != Novelty::First && !self.open.contains_key(&id) {
+            return;
+        }
+        let transaction = self.open.entry(id).or_default();
+        transaction.add_row(arrival.table, order, novelty == Novelty::First);
+        transaction.highest_floor = transaction.highest_floor.max(Some(floor));
+        let start = match change.previous_commit {
+            PreviousCommit::At(previous) => (previous, Link::Named { run: change.run }),
+            _ => (floor, Link::Reset),
+        };
+        let rank = |&(position, link): &(Position, Link)| (link != Link::Reset, position);
+        transaction.start = transaction
+            .start
+            .into_iter()
+            .chain([start])
+            .min_by_key(rank);
+        if transaction.is_whole() {
+            self.close(id);
+        }
+    }
+
+    pub fn observe_snapshot(&mut self, position: Position) {
+        self.links.add(
+            position,
+            Segment {
+                link: Link::Loose,
+                end: position,
+                ends_at_commit: false,
+            },
+        );
+    }
+
+    pub fn observe_begin(&mut self, id: u64, after: Position) {
+        match self.halves.remove(&id) {
+            Some(Half::End { .. }) => {}
+            earlier => drop(self.halves.insert(
+                id,
+                Half::Begin {
+                    after,
+                    repeated: earlier.is_some(),
+                },
+            )),
+        }
+    }
+
+    /// Returns whether the transaction began twice, in which case END may count only the rows after the restart.
+    pub fn observe_end(
+        &mut self,
+        id: u64,
+        commit: Option<Position>,
+        counts: &[(TableId, u64)],
+        repeat: bool,
+    ) -> bool {
+        let half = self.halves.remove(&id);
+        if let (None, Some(commit), false) = (half, commit, repeat) {
+            self.halves.insert(id, Half::End { commit });
+        }
+        self.first_commit = crate::earliest(self.first_commit, commit);
+        if !repeat || self.open.contains_key(&id) {
+            let transaction = self.open.entry(id).or_default();
+            (transaction.ended, transaction.commit) = (true, commit);
+            counts
+                .iter()
+                .for_each(|&(table, count)| transaction.announce(table, count));
+            if transaction.is_whole() {
+                self.close(id);
+            }
+        }
+        matches!(half, Some(Half::Begin { repeated: true, .. }))
+    }
+
+    fn close(&mut self, id: u64) {
+        let Some(transaction) = self.open.remove(&id) else {
+            return;
+        };
+        self.whole_transactions += u64::from(transaction.is_whole());
+        if let Some(end) = transaction.commit {
+            let (start, link) = transaction
+                .start
+                .filter(|(start, _)| *start < end)
+                .unwrap_or((end, Link::Loose));
+            self.links.add(
+                start,
+                Segment {
+                    link,
+                    end,
+                    ends_at_commit: true,
+                },
+            );
+        }
+    }
+
+    /// Whether a BEGIN or a row shows that the connector started on a transaction that is not closed.
+    pub fn has_begun(&self, id: u64) -> bool {
+        self.open.contains_key(&id) || matches!(self.halves.get(&id), Some(Half::Begin { .. }))
+    }
+
+    pub fn needs_tidying(&self) -> bool {
+        self.links.segments() + self.halves.len() > self.tidy_at.max(4096)
+            || self.open.len() > MOST_OPEN
+    }
+
+    /// The number of transactions that lack rows or an END, and the range they lie in.
+    pub fn unfinished(&self) -> Option<(usize, Position, Position)> {
+        let places = || self.open.values().map(Transaction::place);
+        Some((self.open.len(), places().min()?, places().max()?.after()))
+    }
+
+    /// The commit up to which the chain and the counts leave nothing open.
+    pub fn intact_through(&self) -> Option<Position> {
+        let broken = self
+            .links
+            .holes()
+            .into_iter()
+            .find(|hole| hole.after_commit && hole.link != Link::Loose);
+        let end = broken.map(|hole| hole.from).or(self.links.end())?;
+        (self.whole_transactions > 0).then(|| {
+            self.unfinished()
+                .map_or(end, |(_, first, _)| first.min(end))
+        })
+    }
+}

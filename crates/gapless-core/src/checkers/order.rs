@@ -1,0 +1,250 @@
+//! Order within a partition: repeats, changes that arrive after a later one, and replays that leave a key stale.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::{Deserialize, Serialize};
+
+use crate::arrival::{Arrival, Novelty, Stamp};
+use crate::tables::RowId;
+use crate::{Change, Position};
+
+/// First copies remembered over all partitions, and the fewest for each. A 60 s replay at 1,000 changes a second fits.
+const REMEMBERED: usize = 65_536;
+const FEWEST_REMEMBERED: usize = 128;
+
+/// A key whose newest record is a repeat of an older change.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Stale {
+    pub repeat: Arrival,
+    /// The floor of the change that must come again.
+    pub needed: Position,
+    /// The connector has moved on without sending it.
+    pub abandoned: bool,
+    /// The number of broker readings begun when the repeat arrived.
+    pub reading: u64,
+}
+
+/// The remembered changes from some stamp on, built only while records are not moving forward.
+#[derive(Clone, Serialize, Deserialize)]
+struct Index {
+    from: Stamp,
+    identities: FxHashSet<u64>,
+    newest: FxHashMap<RowId, (Stamp, u64)>,
+}
+
+impl Index {
+    fn add(&mut self, arrival: &Arrival) {
+        self.identities.insert(arrival.identity());
+        let this = (arrival.stamp, arrival.identity());
+        let newest = self.newest.entry(arrival.row).or_insert(this);
+        if arrival.stamp.lsn > newest.0.lsn {
+            *newest = this;
+        }
+    }
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct History {
+    /// Keyed first copies, by stamp.
+    recent: VecDeque<Arrival>,
+    forgot: bool,
+    high: Option<Stamp>,
+    high_transaction: Option<u64>,
+    /// The latest task to write here. A replaced task's records say nothing of where the connector is.
+    newest_task: (Option<u64>, Option<i64>),
+    index: Option<Box<Index>>,
+    pub stale: BTreeMap<RowId, Stale>,
+    /// Where a replay began that is still before everything remembered.
+    pub deep_replay: Option<Position>,
+}
+
+pub struct Outcome {
+    pub novelty: Novelty,
+    /// The floor of a later change of the same key that arrived first.
+    pub overtaken_by: Option<Position>,
+    /// The start of a replay that ended before anything could show that it caught up.
+    pub abandoned_replay: Option<Position>,
+}
+
+/// What the rest of the validator knows of a record.
+pub struct Context {
+    pub lanes: usize,
+    /// An earlier copy may have been removed before it was read.
+    pub may_be_hidden: bool,
+    pub reading: u64,
+}
+
+impl History {
+    pub fn observe(
+        &mut self,
+        arrival: &mut Arrival,
+        change: &Change,
+        context: &Context,
+    ) -> Outcome {
+        let task = (
+            change.run,
+            change.sent_time_ms.filter(|_| change.run.is_none()),
+        );
+        let from_newest_task = task >= self.newest_task;
+        self.newest_task = self.newest_task.max(task);
+        let mut outcome = Outcome {
+            novelty: Novelty::First,
+            overtaken_by: None,
+            abandoned_replay: None,
+        };
+
+        if self.is_ahead(arrival, change.transaction) {
+            (self.high, self.high_transaction) = (Some(arrival.stamp), change.transaction);
+            self.index = None;
+            self.stale.remove(&arrival.row);
+            if from_newest_task {
+                self.stale
+                    .values_mut()
+                    .for_each(|stale| stale.abandoned = true);
+                outcome.abandoned_replay = self.deep_replay.take();
+            }
+            if arrival.key.is_some() {
+                self.recent.push_back(arrival.clone());
+            }
+        } else if arrival.key.is_some() {
+            self.observe_behind(arrival, context, &mut outcome);
+        } else if Some(arrival.stamp) != self.high {
+            outcome.novelty = Novelty::Unknown;
+        }
+        while self.recent.len() > (REMEMBERED / context.lanes).max(FEWEST_REMEMBERED) {
+            self.recent.pop_front();
+            self.forgot = true;
+        }
+        outcome
+    }
+
+    /// A restart inside a transaction can change its `sequence`, so there only the LSN counts.
+    fn is_ahead(&self, arrival: &mut Arrival, transaction: Option<u64>) -> bool {
+        let Some(high) = self.high else { return true };
+        if transaction.is_none() || transaction != self.high_transaction {
+            return arrival.stamp > high;
+        }
+        let floor = &mut arrival.stamp.floor;
+        *floor = if arrival.stamp.lsn > high.lsn {
+            high.floor.max(*floor)
+        } else {
+            high.floor.min(*floor)
+        };
+        if arrival.stamp.lsn == high.lsn {
+            arrival.stamp = high;
+        }
+        arrival.stamp > high
+    }
+
+    fn observe_behind(&mut self, arrival: &Arrival, context: &Context, outcome: &mut Outcome) {
+        let tied = Some(arrival.stamp) == self.high;
+        let remembered = tied || self.remembers(arrival.stamp);
+        // The first copy's floor may differ from this one's, but it is never below the LSN.
+        let lowest = Stamp {
+            floor: arrival.stamp.lsn,
+            lsn: Position::START,
+        };
+        let index = self.index_from(if tied { arrival.stamp } else { lowest });
+        let repeat = index.identities.contains(&arrival.identity());
+        let newer = index.newest.get(&arrival.row).map(|&(stamp, _)| stamp);
+        let newer = newer.filter(|newer| newer.lsn > arrival.stamp.lsn);
+
+        if repeat {
+            outcome.novelty = Novelty::Repeat;
+            self.deep_replay = None;
+        } else if !remembered {
+            outcome.novelty = Novelty::Unknown;
+            self.deep_replay.get_or_insert(arrival.stamp.floor);
+        } else if context.may_be_hidden && !tied {
+            outcome.novelty = Novelty::Unknown;
+        } else {
+            outcome.overtaken_by = newer.map(|newer| newer.floor);
+            index.add(arrival);
+            let place = self
+                .recent
+                .partition_point(|earlier| earlier.stamp <= arrival.stamp);
+            self.recent.insert(place, arrival.clone());
+        }
+        match newer.filter(|_| outcome.novelty != Novelty::First) {
+            Some(newer) => {
+                let stale = Stale {
+                    repeat: arrival.clone(),
+                    needed: newer.floor,
+                    abandoned: false,
+                    reading: context.reading,
+                };
+                self.stale.insert(arrival.row, stale);
+            }
+            None => drop(self.stale.remove(&arrival.row)),
+        }
+    }
+
+    fn index_from(&mut self, from: Stamp) -> &mut Index {
+        let index = self.index.get_or_insert_with(|| {
+            let from = Stamp {
+                floor: Position::END,
+                lsn: Position::END,
+            };
+            Box::new(Index {
+                from,
+                identities: FxHashSet::default(),
+                newest: FxHashMap::default(),
+            })
+        });
+        if from < index.from {
+            let place = |stamp| self.recent.partition_point(|earlier| earlier.stamp < stamp);
+            self.recent
+                .range(place(from)..place(index.from))
+                .for_each(|earlier| index.add(earlier));
+            index.from = from;
+        }
+        index
+    }
+
+    fn remembers(&self, stamp: Stamp) -> bool {
+        !self.forgot
+            || self
+                .recent
+                .front()
+                .is_some_and(|oldest| oldest.stamp < stamp)
+    }
+
+    /// Whether a record at an offset that was already passed is consistent with what was read there.
+    pub fn could_have_read(&mut self, arrival: &Arrival) -> bool {
+        let lowest = Stamp {
+            floor: arrival.stamp.lsn,
+            lsn: Position::START,
+        };
+        arrival.key.is_none()
+            || !self.remembers(arrival.stamp)
+            || self
+                .index_from(lowest)
+                .identities
+                .contains(&arrival.identity())
+    }
+
+    pub fn first_copies(&self) -> impl Iterator<Item = &Arrival> {
+        self.recent.iter()
+    }
+
+    /// Removes the first copies from `offset` on. The flag tells whether those are certainly all of them.
+    pub fn truncate(&mut self, offset: u64) -> (Vec<Arrival>, bool) {
+        let is_gone = |arrival: &Arrival| arrival.offset.is_some_and(|own| own >= offset);
+        let gone: Vec<_> = self
+            .recent
+            .iter()
+            .filter(|arrival| is_gone(arrival))
+            .cloned()
+            .collect();
+        self.recent.retain(|arrival| !is_gone(arrival));
+        self.stale.retain(|_, stale| !is_gone(&stale.repeat));
+        (self.high, self.high_transaction) = (self.recent.back().map(|newest| newest.stamp), None);
+        self.index = None;
+        (gone, !(self.forgot && self.recent.is_empty()))
+    }
+
+    pub fn high_floor(&self) -> Position {
+        self.high.unwrap_or_default().floor
+    }
+}

@@ -1,0 +1,52 @@
+//! Keys that span partitions, so that a consumer can read an old version after a new one.
+
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use crate::Position;
+use crate::stream::LaneId;
+use crate::tables::RowId;
+
+/// While one partitioning explains a topic no key can span, so only a sample is kept in case that ends.
+const KEYS_WHILE_STEADY: usize = 50_000;
+const KEYS_ONCE_UNSTEADY: usize = 1_000_000;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Placement {
+    homes: FxHashMap<RowId, (LaneId, Position)>,
+    overflowed: bool,
+}
+
+pub enum Placed {
+    Home,
+    /// The key has a record in another partition, at this floor.
+    Moved(LaneId, Position),
+    /// The key may have an earlier record elsewhere that is not remembered.
+    Untracked,
+}
+
+impl Placement {
+    pub fn observe(&mut self, row: RowId, lane: LaneId, floor: Position, steady: bool) -> Placed {
+        let has_room = self.homes.len()
+            < if steady {
+                KEYS_WHILE_STEADY
+            } else {
+                KEYS_ONCE_UNSTEADY
+            };
+        if steady && !has_room {
+            self.overflowed = true;
+            return Placed::Home;
+        }
+        match self.homes.get(&row) {
+            Some(&(home, _)) if home == lane => return Placed::Home,
+            Some(&(home, floor)) => return Placed::Moved(home, floor),
+            None if has_room => drop(self.homes.insert(row, (lane, floor))),
+            None => self.overflowed = true,
+        }
+        if self.overflowed && !steady {
+            Placed::Untracked
+        } else {
+            Placed::Home
+        }
+    }
+}

@@ -1,0 +1,266 @@
+//! Snapshot attempts: which is the initial one, and whether it holds as many rows as the source did.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::recent::Recent;
+use crate::tables::{RowId, TableId};
+use crate::{Change, Op, Position, SnapshotMarker};
+
+/// Rows remembered in each attempt, to tell repeats from new rows and to know which rows were sent.
+type Rows = Recent<(), 131_072>;
+const MOST_ATTEMPTS: usize = 16;
+const MOST_OVERLAPS: usize = 100_000;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Count {
+    records: u64,
+    distinct: u64,
+    keyless: bool,
+    /// Rows that are in the snapshot although they were inserted after its position.
+    early_inserts: u64,
+    /// The commit times of deletes whose rows the snapshot lacks.
+    early_deletes: Vec<i64>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Attempt {
+    pub position: Position,
+    run: Option<u64>,
+    pub has_first: bool,
+    pub has_last: bool,
+    /// One of its rows came behind a streamed change in the same partition.
+    follows_streaming: bool,
+    ended_ms: Option<i64>,
+    rows: Rows,
+    touched: Rows,
+    counts: BTreeMap<TableId, Count>,
+    /// The source's row counts at `position`, once the source log has reached it.
+    pub expected: Option<BTreeMap<TableId, u64>>,
+}
+
+pub enum Tally {
+    Agrees,
+    Short(u64),
+    /// It differs in a way that need not be a loss.
+    Unclear(u64),
+}
+
+impl Attempt {
+    /// A snapshot on an existing slot is not pinned to its position, so changes made while it reads can show in it.
+    pub fn tally(&self, table: TableId, expected: u64) -> Tally {
+        let Some(count) = self.counts.get(&table) else {
+            return if expected == 0 {
+                Tally::Agrees
+            } else {
+                Tally::Short(expected)
+            };
+        };
+        let deletes = count
+            .early_deletes
+            .iter()
+            .filter(|&&time| Some(time) <= self.ended_ms)
+            .count() as u64;
+        let held = count.distinct.saturating_sub(count.early_inserts);
+        let most = if count.keyless {
+            count.records
+        } else {
+            count.distinct
+        };
+        match expected.checked_sub(held) {
+            Some(0) => Tally::Agrees,
+            Some(short) if short <= deletes && self.rows.is_whole() => Tally::Agrees,
+            Some(short) if short > deletes && most < expected => Tally::Short(expected - most),
+            _ => Tally::Unclear(count.distinct),
+        }
+    }
+
+    pub fn tables(&self) -> impl Iterator<Item = TableId> {
+        self.counts.keys().copied()
+    }
+
+    pub fn ended_ms(&self) -> Option<i64> {
+        self.ended_ms
+    }
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Snapshots {
+    /// In the order they were taken.
+    pub attempts: Vec<Attempt>,
+    /// The earliest task that streamed a change.
+    first_streaming_run: Option<u64>,
+    /// The earliest commit that a streamed change names as the one before it.
+    first_previous_commit: Option<Position>,
+    /// The latest commit time of a streamed change.
+    pub streamed_ms: Option<i64>,
+}
+
+impl Snapshots {
+    /// Takes a row of a full snapshot. Returns whether it is the first copy.
+    pub fn observe(
+        &mut self,
+        change: &Change,
+        at: Position,
+        table: TableId,
+        row: RowId,
+        after_stream: bool,
+    ) -> bool {
+        let found = self
+            .attempts
+            .binary_search_by_key(&(at, change.run), |attempt| (attempt.position, attempt.run));
+        let index = found.unwrap_or_else(|mut index| {
+            if self.attempts.len() >= MOST_ATTEMPTS {
+                // Give up a re-read before an attempt that the initial snapshot's proof needs.
+                let spare = self
+                    .initial_index()
+                    .map_or(0, |initial| (initial + 1) % MOST_ATTEMPTS);
+                self.attempts.remove(spare);
+                index -= usize::from(spare < index);
+            }
+            self.attempts.insert(
+                index,
+                Attempt {
+                    position: at,
+                    run: change.run,
+                    ..Attempt::default()
+                },
+            );
+            index
+        });
+        let attempt = &mut self.attempts[index];
+        attempt.has_first |= change.snapshot == SnapshotMarker::First;
+        attempt.has_last |= change.snapshot == SnapshotMarker::Last;
+        attempt.follows_streaming |= after_stream;
+        attempt.ended_ms = attempt
+            .ended_ms
+            .max(change.source_time_ms)
+            .max(change.sent_time_ms);
+        let is_new = attempt.rows.insert(row, ()).is_none();
+        let count = attempt.counts.entry(table).or_default();
+        count.records += 1;
+        count.distinct += u64::from(is_new);
+        count.keyless |= change.key.is_none();
+        is_new
+    }
+
+    pub fn observe_streamed(&mut self, change: &Change, previous_commit: Option<Position>) {
+        self.first_streaming_run = crate::earliest(self.first_streaming_run, change.run);
+        self.first_previous_commit = crate::earliest(self.first_previous_commit, previous_commit);
+        self.streamed_ms = self.streamed_ms.max(change.source_time_ms);
+    }
+
+    /// Takes an insert or delete that is known to commit at or after `commit`.
+    pub fn observe_overlap(
+        &mut self,
+        table: TableId,
+        row: RowId,
+        op: Op,
+        commit: Position,
+        time_ms: i64,
+    ) {
+        // Other partitions may still be to show that the snapshot ran for longer.
+        const UNSEEN_READING_MS: i64 = 60_000;
+        for attempt in self
+            .attempts
+            .iter_mut()
+            .filter(|attempt| attempt.position < commit)
+        {
+            let overlaps = attempt
+                .ended_ms
+                .is_some_and(|ended| time_ms <= ended.saturating_add(UNSEEN_READING_MS));
+            let Some(count) = attempt.counts.get_mut(&table).filter(|_| overlaps) else {
+                continue;
+            };
+            match (
+                attempt.touched.insert(row, ()),
+                op,
+                attempt.rows.contains(row),
+            ) {
+                (None, Op::Create, true) => count.early_inserts += 1,
+                (None, Op::Delete, false) if count.early_deletes.len() < MOST_OVERLAPS => {
+                    count.early_deletes.push(time_ms)
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// The last attempt begun before any change was streamed. Those after it are re-reads.
+    fn initial_index(&self) -> Option<usize> {
+        let mut initial: Option<usize> = None;
+        for (index, attempt) in self.attempts.iter().enumerate() {
+            let before = initial.map(|index| &self.attempts[index]);
+            let streamed_before = match attempt.run {
+                Some(run) => {
+                    self.first_streaming_run.is_some_and(|first| first < run)
+                        || before.is_some_and(|before| before.run == attempt.run)
+                }
+                None => {
+                    before.is_some_and(|before| before.has_last)
+                        && self
+                            .first_previous_commit
+                            .is_some_and(|commit| commit < attempt.position)
+                }
+            };
+            if attempt.follows_streaming || streamed_before {
+                break;
+            }
+            initial = Some(index);
+        }
+        initial
+    }
+
+    pub fn initial(&self) -> Option<&Attempt> {
+        self.initial_index().map(|index| &self.attempts[index])
+    }
+
+    pub fn abandoned(&self) -> &[Attempt] {
+        &self.attempts[..self.initial_index().unwrap_or(0)]
+    }
+
+    /// Full snapshots that later tasks took, as after a crash that came before the first offset was stored.
+    pub fn retaken(&self) -> impl Iterator<Item = &Attempt> {
+        let initial = self.initial_index();
+        let later = self
+            .attempts
+            .iter()
+            .skip(initial.map_or(usize::MAX, |index| index + 1));
+        later.filter(move |attempt| {
+            attempt.run.is_none()
+                || initial.is_some_and(|index| self.attempts[index].run != attempt.run)
+        })
+    }
+
+    /// Whether an attempt abandoned before `commit` had sent the row, or with no row any of the table's.
+    /// None if that is forgotten.
+    pub fn was_sent(&self, table: TableId, row: Option<RowId>, commit: Position) -> Option<bool> {
+        let mut sent = Some(false);
+        for attempt in self
+            .abandoned()
+            .iter()
+            .filter(|attempt| attempt.position < commit)
+        {
+            let Some(count) = attempt.counts.get(&table) else {
+                continue;
+            };
+            match row {
+                Some(row) if attempt.rows.contains(row) => return Some(true),
+                Some(_) if attempt.rows.is_whole() && !count.keyless => {}
+                Some(_) => sent = None,
+                None => return Some(true),
+            }
+        }
+        sent
+    }
+
+    /// Frees the remembered rows, once nothing about the snapshot is left to judge.
+    pub fn release(&mut self) {
+        let keep = self.initial_index().unwrap_or(0);
+        for attempt in self.attempts.iter_mut().take(keep + 1) {
+            (attempt.rows, attempt.touched, attempt.ended_ms) =
+                (Rows::default(), Rows::default(), None);
+        }
+    }
+}

@@ -1,0 +1,27 @@
+use crate::book::Book;
+use crate::ledger::Witnessed;
+use crate::stream::{Known, Stream};
+use crate::tables::Tables;
+use crate::{Dialect, Settings};
+
+/// What a checker may consult when it decides, and where it files the result.
+pub struct Judging<'a> {
+    pub dialect: Dialect,
+    pub settings: &'a Settings,
+    pub tables: &'a Tables,
+    pub stream: &'a Stream,
+    /// The barriers that hold now.
+    pub known: Known,
+    /// Where the source log decides, so that weaker evidence stays silent.
+    pub witnessed: Witnessed,
+    /// Some rows carry no transaction numbers.
+    pub unnumbered: bool,
+    pub book: &'a mut Book,
+}
+
+impl Judging<'_> {
+    /// Whether every partition has been read to an end that was asked for after `reading` began.
+    pub fn has_drained_since(&self, reading: u64) -> bool {
+        !self.stream.is_live() || self.known.serial > reading
+    }
+}

@@ -1,0 +1,205 @@
+//! Deciding what it means that a source change has not arrived. Late is not lost: a gap needs a barrier.
+
+use smallvec::SmallVec;
+
+use super::waiting::{Counted, Entry};
+use super::{Held, Ledger};
+use crate::checkers::chain::Chain;
+use crate::checkers::snapshot::Snapshots;
+use crate::judging::Judging;
+use crate::tables::TableId;
+use crate::{Basis, Name, Op, Position};
+
+/// Where the connector's duty to stream begins.
+#[derive(Clone, Copy)]
+pub enum Duty {
+    /// At the initial snapshot, which holds the changes before it.
+    Snapshot(Position),
+    /// At the first sign of the connector. Nothing shows whether it should have sent earlier changes.
+    FirstSign(Position),
+}
+
+#[derive(Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum Fate {
+    /// The snapshot holds it.
+    Excused,
+    Lost(Basis),
+    /// A delete of a row that an abandoned snapshot had sent.
+    Orphaned,
+    Doubtful(Doubt),
+}
+
+#[derive(Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum Doubt {
+    Hidden,
+    Filtered(Name),
+    BeforeFirstSign,
+    Unheard,
+    Unidentified,
+}
+
+/// What bears on an absence, beyond the barriers.
+pub struct Surroundings<'a> {
+    pub chain: &'a Chain,
+    pub snapshots: &'a Snapshots,
+    pub duty: Duty,
+}
+
+impl Ledger {
+    pub fn judge_absences(&mut self, judging: &mut Judging, around: &Surroundings) {
+        let (Duty::Snapshot(duty) | Duty::FirstSign(duty)) = around.duty;
+        let reach = judging
+            .stream
+            .frontier
+            .max(judging.known.committed)
+            .max(duty);
+        // A held record may yet be the one that an entry waits for.
+        let limit = self
+            .held
+            .iter()
+            .map(Held::floor)
+            .min()
+            .unwrap_or(Position::END);
+        let due = |entry: &&Entry| {
+            entry.commit <= limit && entry.commit != Position::END && entry.after <= reach
+        };
+        let entries: Vec<_> = self.waiting.iter().take_while(due).collect();
+        let mut fates = Vec::new();
+        for transaction in entries.chunk_by(|one, other| one.commit == other.commit) {
+            let mut absent: SmallVec<[(TableId, u32); 4]> = SmallVec::new();
+            for entry in transaction {
+                match absent.iter_mut().find(|(table, _)| *table == entry.table) {
+                    Some((_, count)) => *count += 1,
+                    None => absent.push((entry.table, 1)),
+                }
+            }
+            for entry in transaction {
+                let absent = absent
+                    .iter()
+                    .find(|(table, _)| *table == entry.table)
+                    .map_or(0, |&(_, count)| count);
+                fates.extend(
+                    self.fate(entry, absent, judging, around)
+                        .map(|fate| (entry.index, fate)),
+                );
+            }
+        }
+        if !fates.is_empty() {
+            self.file_fates(fates, judging, around.duty);
+        }
+    }
+
+    /// `absent` counts the waiting changes to the entry's table in its transaction.
+    fn fate(
+        &self,
+        entry: &Entry,
+        absent: u32,
+        judging: &Judging,
+        around: &Surroundings,
+    ) -> Option<Fate> {
+        match around.duty {
+            Duty::Snapshot(position) if entry.commit <= position => {
+                return Some(self.fate_before_snapshot(entry, judging, around.snapshots));
+            }
+            Duty::FirstSign(position) if entry.commit <= position => {
+                return Some(Fate::Doubtful(Doubt::BeforeFirstSign));
+            }
+            _ => {}
+        }
+        let barrier = self.barrier(entry, absent, judging, around.chain)?;
+        let table = &judging.tables[entry.table];
+        let unrouted =
+            self.has_events() && judging.settings.outbox.is_none() && table.topics.is_empty();
+        let filter = table
+            .filter(judging.settings, Some(entry.op))
+            .or(unrouted.then_some("transforms"));
+        let unidentified = entry.ambiguous
+            || self.strays.contains(table.mix(entry.lsn.0))
+            || (table.outbox && (self.outbox.never_matches() || self.outbox.overflowed));
+        let homes = judging.stream.homes(table, entry.key.as_ref());
+        Some(if judging.stream.hides(&homes, entry.lsn, entry.commit) {
+            Fate::Doubtful(Doubt::Hidden)
+        } else if let Some(setting) = filter {
+            Fate::Doubtful(Doubt::Filtered(setting.into()))
+        } else if unidentified {
+            Fate::Doubtful(Doubt::Unidentified)
+        } else if self
+            .unheard_through
+            .is_some_and(|through| entry.after <= through)
+        {
+            Fate::Doubtful(Doubt::Unheard)
+        } else {
+            Fate::Lost(barrier)
+        })
+    }
+
+    fn fate_before_snapshot(
+        &self,
+        entry: &Entry,
+        judging: &Judging,
+        snapshots: &Snapshots,
+    ) -> Fate {
+        if !matches!(entry.op, Op::Delete | Op::Truncate) {
+            return Fate::Excused;
+        }
+        let row = (entry.op == Op::Delete).then_some(entry.row);
+        let table = &judging.tables[entry.table];
+        // An attempt that no surviving record tells of may have sent the row too.
+        let hidden = || {
+            judging.stream.hides(
+                &judging.stream.homes(table, entry.key.as_ref()),
+                Position::START,
+                entry.commit,
+            )
+        };
+        match snapshots.was_sent(entry.table, row, entry.commit) {
+            _ if hidden() => Fate::Doubtful(Doubt::Hidden),
+            Some(true) => Fate::Orphaned,
+            Some(false) => Fate::Excused,
+            None => Fate::Doubtful(Doubt::Unidentified),
+        }
+    }
+
+    fn barrier(
+        &self,
+        entry: &Entry,
+        absent: u32,
+        judging: &Judging,
+        chain: &Chain,
+    ) -> Option<Basis> {
+        let (stream, known) = (judging.stream, judging.known);
+        let table = &judging.tables[entry.table];
+        // Until changes stream, another attempt at the snapshot may still take this one in.
+        if known.streaming
+            && entry.commit <= known.markers_through
+            && !stream.hides_markers(entry.after, entry.commit)
+        {
+            match entry.counted {
+                Counted::NoEnd
+                    if !chain.has_begun(entry.xid.into())
+                        && chain.unnumbered_through < Some(entry.after) =>
+                {
+                    return Some(Basis::CommitChain);
+                }
+                Counted::Sent(sent)
+                    if sent.saturating_add(absent) == entry.siblings
+                        && (sent == 0 || !table.outbox) =>
+                {
+                    return Some(Basis::TransactionCounts);
+                }
+                _ => {}
+            }
+        }
+        let is_past = |passed: crate::stream::Passed| {
+            passed.position >= entry.commit || passed.source_index > entry.index
+        };
+        let overtaken = entry.overtaken && !stream.is_live();
+        if known.streaming
+            && !table.outbox
+            && (overtaken || stream.moved_past(table, entry.key.as_ref(), is_past))
+        {
+            return Some(Basis::PartitionsMovedPast);
+        }
+        (entry.commit <= known.committed).then_some(Basis::CommittedPosition)
+    }
+}

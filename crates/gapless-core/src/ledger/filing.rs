@@ -1,0 +1,184 @@
+//! Gathering absent changes into findings, so that one failure is reported once.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use serde::{Deserialize, Serialize};
+
+use super::Ledger;
+use super::absence::{Doubt, Duty, Fate};
+use super::waiting::{Counted, Entry};
+use crate::judging::Judging;
+use crate::tables::TableId;
+use crate::{Basis, Finding, FindingKind, Verdict};
+
+/// Findings that can still grow.
+const MOST_GROUPS: usize = 32;
+/// Past this many findings, a change joins the last of its kind however far away it is.
+const MOST_FINDINGS: usize = 10_000;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Group {
+    finding: u64,
+    fate: Fate,
+    transactions: (u32, u32),
+    last_by_table: BTreeMap<TableId, u32>,
+}
+
+impl Group {
+    /// A change belongs if no transaction between arrived whole, or if nothing of its table arrived since.
+    fn takes(&self, entry: &Entry, run: &RangeInclusive<u32>) -> bool {
+        let (first, last) = self.transactions;
+        (*run.start() <= last.saturating_add(1) && run.end().saturating_add(1) >= first)
+            || self.last_by_table.get(&entry.table) == Some(&entry.table_number.wrapping_sub(1))
+    }
+
+    fn is_like(&self, fate: &Fate) -> bool {
+        self.fate == *fate || matches!((&self.fate, fate), (Fate::Lost(_), Fate::Lost(_)))
+    }
+}
+
+impl Ledger {
+    pub(super) fn file_fates(
+        &mut self,
+        fates: Vec<(u64, Fate)>,
+        judging: &mut Judging,
+        duty: Duty,
+    ) {
+        let runs = self.runs();
+        let mut judged: BTreeMap<_, u32> = BTreeMap::new();
+        for (index, fate) in fates {
+            let entry = self.waiting.get(index).clone();
+            if fate != Fate::Excused {
+                let number = entry.transaction_number;
+                let run = runs
+                    .get(runs.partition_point(|run| *run.end() < number))
+                    .cloned();
+                self.file(&entry, fate, &run.unwrap_or(number..=number), judging, duty);
+                *judged.entry((entry.commit, entry.table)).or_default() += 1;
+            }
+            self.keyless.remove(&entry.row);
+            self.waiting.settle(index);
+        }
+        for ((commit, table), count) in judged {
+            self.waiting
+                .transaction_mut(commit)
+                .filter(|entry| entry.table == table)
+                .for_each(|entry| entry.siblings -= count);
+        }
+    }
+
+    /// The stretches of consecutive transactions that each have a waiting change.
+    fn runs(&self) -> Vec<RangeInclusive<u32>> {
+        let mut runs: Vec<RangeInclusive<u32>> = Vec::new();
+        for number in self.waiting.iter().map(|entry| entry.transaction_number) {
+            match runs.last_mut() {
+                Some(run) if number.wrapping_sub(*run.end()) <= 1 => *run = *run.start()..=number,
+                _ => runs.push(number..=number),
+            }
+        }
+        runs
+    }
+
+    fn file(
+        &mut self,
+        entry: &Entry,
+        fate: Fate,
+        run: &RangeInclusive<u32>,
+        judging: &mut Judging,
+        duty: Duty,
+    ) {
+        let book = &mut *judging.book;
+        let anywhere = book.findings().len() >= MOST_FINDINGS
+            || matches!(fate, Fate::Orphaned | Fate::Doubtful(Doubt::Filtered(_)));
+        let fits = |group: &Group| {
+            group.is_like(&fate)
+                && book.can_grow(group.finding)
+                && (anywhere || group.takes(entry, run))
+        };
+        let place = self.groups.iter().rposition(fits).unwrap_or_else(|| {
+            if self.groups.len() == MOST_GROUPS {
+                self.groups.remove(0);
+            }
+            self.groups.push(Group {
+                finding: book.file(first_finding(entry, &fate)),
+                fate: fate.clone(),
+                transactions: (entry.transaction_number, entry.transaction_number),
+                last_by_table: BTreeMap::new(),
+            });
+            self.groups.len() - 1
+        });
+        let group = &mut self.groups[place];
+        let (id, number) = (group.finding, entry.transaction_number);
+        group.transactions = (
+            group.transactions.0.min(number),
+            group.transactions.1.max(number),
+        );
+        group.last_by_table.insert(entry.table, entry.table_number);
+
+        let table = &judging.tables[entry.table];
+        let homes = judging.stream.homes(table, entry.key.as_ref());
+        let basis = match fate {
+            Fate::Lost(barrier) => barrier,
+            Fate::Orphaned => Basis::SnapshotMarkers,
+            Fate::Doubtful(Doubt::Hidden) => Basis::PartitionBounds,
+            Fate::Doubtful(Doubt::Filtered(_)) => Basis::ConnectorConfig,
+            Fate::Doubtful(_) | Fate::Excused => Basis::SourceLog,
+        };
+        book.widen(id, entry.after, entry.commit);
+        book.involve(
+            id,
+            &table.name,
+            homes.iter().map(|&lane| judging.stream.place(lane)),
+            &[Basis::SourceLog, basis],
+        );
+        if matches!(fate, Fate::Lost(_) | Fate::Orphaned) {
+            book.name_missing(id, entry.row, entry.named(judging.tables));
+        }
+        // Neighbouring transactions of which the stream has no trace were skipped, rather than dropped one by one.
+        let traceless = entry.counted == Counted::NoEnd && run.start() < run.end();
+        if matches!(fate, Fate::Lost(_)) && traceless {
+            let finding = book.edit(id);
+            let at_snapshot = matches!(duty, Duty::Snapshot(position) if finding.from <= position);
+            finding.kind = if at_snapshot {
+                FindingKind::HandoffGap
+            } else {
+                FindingKind::SkippedRange
+            };
+        }
+    }
+}
+
+fn first_finding(entry: &Entry, fate: &Fate) -> Finding {
+    let gap = |kind| Finding::new(Verdict::Gap, kind, entry.after, entry.commit, String::new());
+    let (kind, why) = match fate {
+        Fate::Lost(_) | Fate::Excused => return gap(FindingKind::MissingChanges),
+        Fate::Orphaned => return gap(FindingKind::OrphanedRow),
+        Fate::Doubtful(Doubt::Hidden) => (
+            FindingKind::EvidenceGone,
+            "their partitions could not be read there".into(),
+        ),
+        Fate::Doubtful(Doubt::Filtered(setting)) => (
+            FindingKind::Filtered,
+            format!("`{setting}` may have left them out"),
+        ),
+        Fate::Doubtful(Doubt::BeforeFirstSign) => (
+            FindingKind::SnapshotUnverified,
+            "they come before the first sign of the connector".into(),
+        ),
+        Fate::Doubtful(Doubt::Unheard) => (
+            FindingKind::Unwitnessed,
+            "the stream had passed them when the witness started".into(),
+        ),
+        Fate::Doubtful(Doubt::Unidentified) => (
+            FindingKind::NotInSourceLog,
+            "their keys cannot be matched to the records".into(),
+        ),
+    };
+    Finding::unproven(
+        kind,
+        entry.after,
+        entry.commit,
+        format!("Committed changes are absent, but {why}."),
+    )
+}

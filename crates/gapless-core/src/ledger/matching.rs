@@ -1,0 +1,367 @@
+//! Matching records to the source changes that wait for them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use super::waiting::Counted;
+use super::{Ledger, Peers};
+use crate::arrival::{Arrival, Novelty};
+use crate::stream::{LaneId, Stream};
+use crate::tables::{RowId, TableId};
+use crate::{Basis, Finding, FindingKind, Op, Position, Verdict};
+
+/// Unmatched records kept before those that no source line can still claim are swept out.
+const SWEEP_AT: usize = 8192;
+/// A row's LSNs rise with its commits, apart from an insert that waited on a unique index.
+const MOST_LATER_CHANGES_TRIED: usize = 8;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Delivery {
+    pub arrival: Arrival,
+    pub lane: LaneId,
+    pub novelty: Novelty,
+    pub transaction: Option<u64>,
+    pub commit_time_ms: Option<i64>,
+    pub partial: bool,
+    /// For a record without a key: its task, unless it is numbered, and what sets it apart from that task's others.
+    pub copy: (Option<u64>, u64),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Held {
+    Change(Delivery),
+    /// A row of a later snapshot, which holds every commit up to `floor`.
+    Reread {
+        row: RowId,
+        floor: Position,
+    },
+    End {
+        commit: Position,
+        counts: SmallVec<[(TableId, u64); 2]>,
+        began_twice: bool,
+    },
+}
+
+impl Held {
+    /// It says nothing of commits up to here, and needs the source log to be past here.
+    pub(super) fn floor(&self) -> Position {
+        match self {
+            Self::Change(delivery) => delivery.arrival.stamp.floor,
+            Self::Reread { floor, .. } => floor.before(),
+            Self::End { commit, .. } => commit.before(),
+        }
+    }
+}
+
+/// The records seen for changes that share an LSN and have no key. Each task may have sent the same ones.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct KeylessGroup {
+    by_task: BTreeMap<Option<u64>, BTreeSet<u64>>,
+    matched: usize,
+}
+
+impl Ledger {
+    pub fn receive(&mut self, held: Held, peers: &mut Peers) {
+        if self.start().is_none() {
+            return;
+        }
+        if self.held.is_empty() && self.has_reached(&held) {
+            self.apply(held, peers);
+        } else {
+            self.held.push_back(held);
+        }
+    }
+
+    fn has_reached(&self, held: &Held) -> bool {
+        let reached = if matches!(held, Held::Change(_)) {
+            self.floor
+        } else {
+            self.through
+        };
+        reached > held.floor() || !self.is_running()
+    }
+
+    pub(super) fn release_held(&mut self, peers: &mut Peers) {
+        while self.held.front().is_some_and(|held| self.has_reached(held)) {
+            if let Some(held) = self.held.pop_front() {
+                self.apply(held, peers);
+            }
+        }
+    }
+
+    /// A witness can start behind records that were already read.
+    pub(super) fn hold_remembered(&mut self, stream: &Stream) {
+        for (lane, state) in (0..).zip(&stream.lanes) {
+            self.held
+                .extend(state.history.first_copies().map(|arrival| {
+                    let (arrival, novelty) = (arrival.clone(), Novelty::Unknown);
+                    Held::Change(Delivery {
+                        arrival,
+                        lane,
+                        novelty,
+                        transaction: None,
+                        commit_time_ms: None,
+                        partial: true,
+                        copy: (None, 0),
+                    })
+                }));
+        }
+    }
+
+    fn apply(&mut self, held: Held, peers: &mut Peers) {
+        match held {
+            Held::Change(delivery) => {
+                self.matched_high = self
+                    .matched_high
+                    .max((delivery.arrival.stamp.floor, delivery.transaction));
+                self.match_or_keep(delivery, peers);
+                if self.unmatched_count >= SWEEP_AT && self.unmatched_count.is_multiple_of(SWEEP_AT)
+                {
+                    self.sweep_unmatched(peers, false);
+                }
+            }
+            Held::Reread { row, floor } => {
+                let covered = self
+                    .waiting
+                    .chain(row)
+                    .take_while(|entry| entry.commit <= floor);
+                for index in covered.map(|entry| entry.index).collect::<Vec<_>>() {
+                    self.waiting.get_mut(index).repaired = true;
+                }
+            }
+            Held::End {
+                commit,
+                counts,
+                began_twice,
+            } => {
+                self.matched_high = self.matched_high.max((commit, None));
+                for entry in self.waiting.transaction_mut(commit) {
+                    let sent = counts
+                        .iter()
+                        .find(|(table, _)| *table == entry.table)
+                        .map_or(0, |&(_, count)| count);
+                    let counted = u32::try_from(sent).map_or(Counted::Disputed, Counted::Sent);
+                    let agreed = [Counted::NoEnd, counted].contains(&entry.counted) && !began_twice;
+                    entry.counted = if agreed { counted } else { Counted::Disputed };
+                }
+            }
+        }
+    }
+
+    fn match_or_keep(&mut self, delivery: Delivery, peers: &mut Peers) {
+        let matched = match delivery.arrival.key {
+            Some(_) => self.match_keyed(&delivery, peers),
+            None => self.match_keyless(&delivery, peers.stream),
+        };
+        if !matched && self.is_running() {
+            self.unmatched_count += 1;
+            self.unmatched
+                .entry(delivery.transaction)
+                .or_default()
+                .push((delivery, self.matched_high.0));
+        }
+    }
+
+    fn match_keyed(&mut self, delivery: &Delivery, peers: &mut Peers) -> bool {
+        let Arrival {
+            row,
+            op,
+            stamp,
+            table,
+            ..
+        } = delivery.arrival;
+        let mut later_tried = 0;
+        let mut candidates = self.waiting.chain(row).take_while(|entry| {
+            later_tried += usize::from(entry.lsn > stamp.lsn);
+            later_tried <= MOST_LATER_CHANGES_TRIED
+        });
+        let in_order = candidates
+            .find(|entry| entry.lsn == stamp.lsn && entry.op == op)
+            .map(|entry| entry.index);
+        drop(candidates);
+        let Some(index) =
+            in_order.or_else(|| self.waiting.find_overtaken(delivery.arrival.identity()))
+        else {
+            return false;
+        };
+        let entry = self.waiting.get(index);
+        let (after, commit) = (entry.after, entry.commit);
+        if in_order.is_some() {
+            self.waiting.overtake(row, index, !delivery.partial);
+        } else if !peers.stream.lane(delivery.lane).may_hide(stamp.lsn, commit) {
+            let to = if commit == Position::END {
+                stamp.floor.after()
+            } else {
+                commit
+            };
+            let id = peers.book.file_or_widen(Finding::new(
+                Verdict::Gap,
+                FindingKind::Reordered,
+                after,
+                to,
+                String::new(),
+            ));
+            let place = peers.stream.place(delivery.lane);
+            peers.book.involve(
+                id,
+                &peers.tables[table].name,
+                [place],
+                &[Basis::SourceLog, Basis::Order],
+            );
+            peers
+                .book
+                .name_reordered(id, row, delivery.arrival.named(peers.tables));
+        }
+        if let (Op::Create | Op::Delete, Some(time_ms)) = (op, delivery.commit_time_ms) {
+            let commit = if commit == Position::END {
+                stamp.floor.after()
+            } else {
+                commit
+            };
+            peers
+                .snapshots
+                .observe_overlap(table, row, op, commit, time_ms);
+        }
+        self.settle_arrived(index, delivery.lane, peers.stream);
+        true
+    }
+
+    fn match_keyless(&mut self, delivery: &Delivery, stream: &mut Stream) -> bool {
+        let Arrival { row, op, .. } = delivery.arrival;
+        let mut candidates = self
+            .waiting
+            .chain(row)
+            .filter(|entry| entry.op == op)
+            .map(|entry| entry.index);
+        let (Some(index), is_last) = (candidates.next(), candidates.next().is_none()) else {
+            return false;
+        };
+        drop(candidates);
+        let group = self.keyless.entry(row).or_default();
+        let (task, copy) = delivery.copy;
+        let copies = group.by_task.entry(task).or_default();
+        if !copies.insert(copy) {
+            return true;
+        }
+        if copies.len() <= group.matched {
+            // This task either repeats the earlier one's rows or carries on after them.
+            if copies.len() == 1 {
+                for index in self
+                    .waiting
+                    .chain(row)
+                    .map(|entry| entry.index)
+                    .collect::<Vec<_>>()
+                {
+                    self.waiting.get_mut(index).ambiguous = true;
+                }
+            }
+            return true;
+        }
+        group.matched += 1;
+        if is_last {
+            self.keyless.remove(&row);
+        }
+        self.settle_arrived(index, delivery.lane, stream);
+        true
+    }
+
+    pub(super) fn settle_arrived(&mut self, index: u64, lane: LaneId, stream: &mut Stream) {
+        let entry = self.waiting.get(index);
+        self.first_matched = crate::earliest(self.first_matched, Some(entry.after));
+        // Rows without a key match in any order, so they do not show how far their partition is.
+        if entry.key.is_some() {
+            let passed = &mut stream.lane_mut(lane).passed;
+            passed.source_index = passed.source_index.max(index);
+        }
+        self.waiting.settle(index);
+    }
+
+    pub(super) fn retry_unmatched(&mut self, xid: u64, peers: &mut Peers) {
+        if self.unmatched_count == 0 {
+            return;
+        }
+        for transaction in [Some(xid), None] {
+            for (delivery, high) in self.unmatched.remove(&transaction).unwrap_or_default() {
+                self.unmatched_count -= 1;
+                // A record that names no transaction is tried only until the source log is past the stream.
+                if transaction.is_some()
+                    || self.through <= high
+                    || delivery.novelty == Novelty::First
+                {
+                    self.match_or_keep(delivery, peers);
+                }
+            }
+        }
+    }
+
+    /// Gives up on the unmatched records whose transaction the source log has certainly passed.
+    pub fn sweep_unmatched(&mut self, peers: &mut Peers, at_end: bool) {
+        let (high, high_transaction) = self.matched_high;
+        let start = peers
+            .snapshots
+            .initial()
+            .map(|initial| initial.position)
+            .max(self.from)
+            .unwrap_or_default();
+        for (&transaction, deliveries) in &mut self.unmatched {
+            let is_passed = |then: Position| {
+                at_end
+                    || (high > then && (transaction != high_transaction || transaction.is_none()))
+            };
+            for (delivery, _) in deliveries.extract_if(.., |(_, then)| is_passed(*then)) {
+                self.unmatched_count -= 1;
+                let Arrival { stamp, table, .. } = delivery.arrival;
+                let (from, to) = (stamp.floor, stamp.floor.after());
+                let is_news = delivery.novelty == Novelty::First && delivery.arrival.key.is_some();
+                if is_news && from >= start {
+                    self.first_unmatched = crate::earliest(self.first_unmatched, Some(from));
+                }
+                let is_covered = from >= start
+                    && self.witnessed.covers(from, to)
+                    && !self.blind.contains(&table);
+                let is_judged = |finding: &Finding| {
+                    finding.kind != FindingKind::NotInSourceLog
+                        && finding.from < to
+                        && from < finding.to
+                };
+                if is_news
+                    && is_covered
+                    && peers.tables[table].captured
+                    && !peers.book.findings().iter().any(is_judged)
+                {
+                    let summary = "The stream holds changes that the source log lacks.".into();
+                    let id = peers.book.file_or_widen(Finding::unproven(
+                        FindingKind::NotInSourceLog,
+                        from,
+                        to,
+                        summary,
+                    ));
+                    peers.book.involve(
+                        id,
+                        &peers.tables[table].name,
+                        [peers.stream.place(delivery.lane)],
+                        &[Basis::SourceLog],
+                    );
+                    self.strays.insert(peers.tables[table].mix(stamp.lsn.0), ());
+                }
+            }
+        }
+        self.unmatched
+            .retain(|_, deliveries| !deliveries.is_empty());
+    }
+
+    /// The highest floor of a streamed change that the source log has not reached.
+    pub fn beyond_source(&self) -> Option<Position> {
+        let changes = self
+            .held
+            .iter()
+            .filter(|held| matches!(held, Held::Change(_)));
+        let uncommitted = self
+            .open_xid
+            .filter(|&xid| Some(xid) == self.matched_high.1)
+            .map(|_| self.matched_high.0);
+        changes.map(Held::floor).max().or(uncommitted)
+    }
+}

@@ -1,0 +1,156 @@
+//! The source log against the stream: every committed change waits here until it arrives or is judged.
+
+mod absence;
+mod filing;
+mod intake;
+mod matching;
+mod outbox;
+mod row_counts;
+mod snapshot_proof;
+mod waiting;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+pub use self::absence::{Duty, Surroundings};
+use self::filing::Group;
+pub use self::intake::SourceError;
+use self::matching::KeylessGroup;
+pub use self::matching::{Delivery, Held};
+use self::outbox::Outbox;
+use self::row_counts::RowCounts;
+use self::snapshot_proof::SnapshotProof;
+use self::waiting::Waiting;
+use crate::book::Book;
+use crate::checkers::snapshot::Snapshots;
+use crate::recent::Recent;
+use crate::stream::Stream;
+use crate::tables::{RowId, TableId, Tables};
+use crate::{Position, Settings};
+
+/// Source changes read ahead of the stream.
+const LOOKAHEAD: usize = 1024;
+/// Records that may wait for the source log before the driver is asked to pause.
+const MOST_HELD: usize = 200_000;
+
+/// The rest of the validator, as matching needs it.
+pub struct Peers<'a> {
+    pub settings: &'a Settings,
+    pub tables: &'a mut Tables,
+    pub stream: &'a mut Stream,
+    pub snapshots: &'a mut Snapshots,
+    pub book: &'a mut Book,
+}
+
+/// The ranges that the source log covers. The last is open while the witness runs.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Witnessed(SmallVec<[(Position, Position); 1]>);
+
+impl Witnessed {
+    pub fn covers(&self, from: Position, to: Position) -> bool {
+        self.0
+            .iter()
+            .any(|&(start, end)| start <= from && to <= end)
+    }
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Ledger {
+    /// The position that the user wants the proof to start at.
+    pub from: Option<Position>,
+    pub witnessed: Witnessed,
+    /// Why the witness stopped, until it starts again.
+    pub lost: Option<String>,
+    /// Every commit up to here has been read.
+    pub through: Position,
+    /// The floor of the latest source line.
+    floor: Position,
+    /// The stream's frontier when the witness started. Records up to here came when nothing was waiting for them.
+    unheard_through: Option<Position>,
+    open_xid: Option<u64>,
+    open_counts: SmallVec<[(TableId, u32); 4]>,
+    changes_read: u64,
+    transactions_read: u32,
+    table_numbers: Vec<u32>,
+    commits: VecDeque<Position>,
+    /// Tables that the witness cannot see in full.
+    blind: BTreeSet<TableId>,
+    waiting: Waiting,
+    /// Records that the source log has not reached, in the order they came.
+    held: VecDeque<Held>,
+    /// Records that matched nothing, by transaction, in case it is still to be read.
+    unmatched: BTreeMap<Option<u64>, Vec<(Delivery, Position)>>,
+    unmatched_count: usize,
+    /// The table and LSN of each record that the source log lacks. It may be a waiting change under another key.
+    strays: Recent<(), 65_536>,
+    /// The highest floor or commit that matching has handled, and its transaction.
+    matched_high: (Position, Option<u64>),
+    pub first_matched: Option<Position>,
+    /// The lowest floor of a record that the source log does not have.
+    pub first_unmatched: Option<Position>,
+    keyless: BTreeMap<RowId, KeylessGroup>,
+    outbox: Outbox,
+    row_counts: RowCounts,
+    pub snapshot: SnapshotProof,
+    groups: Vec<Group>,
+}
+
+impl Ledger {
+    /// Where the source log begins.
+    pub fn start(&self) -> Option<Position> {
+        self.witnessed.0.first().map(|&(start, _)| start)
+    }
+
+    fn is_running(&self) -> bool {
+        self.witnessed
+            .0
+            .last()
+            .is_some_and(|&(_, end)| end == Position::END)
+    }
+
+    /// `reach` is the furthest position that anything else has shown.
+    pub fn wants_source(&self, reach: Position) -> bool {
+        self.floor <= reach || self.waiting.count() < LOOKAHEAD || self.outbox.is_ahead_of_source()
+    }
+
+    pub fn wants_records(&self) -> bool {
+        self.held.len() < MOST_HELD
+    }
+
+    pub fn waiting_count(&self) -> u64 {
+        self.waiting.count() as u64
+    }
+
+    /// The range of the committed changes that have not arrived, how many they are, and their tables.
+    pub fn waiting_summary(&self) -> Option<(Position, Position, u64, BTreeSet<TableId>)> {
+        let committed = || {
+            self.waiting
+                .iter()
+                .filter(|entry| entry.commit != Position::END)
+        };
+        let (from, to) = (committed().next()?.after, committed().next_back()?.commit);
+        Some((
+            from,
+            to,
+            committed().count() as u64,
+            committed().map(|entry| entry.table).collect(),
+        ))
+    }
+
+    /// Every commit up to here has arrived or been judged.
+    pub fn settled_through(&self) -> Position {
+        self.waiting
+            .oldest()
+            .map_or(self.through, |entry| entry.after)
+    }
+
+    /// The first commit after `floor`, once the source log has reached it.
+    pub fn commit_after(&self, floor: Position) -> Option<Position> {
+        match self.commits.partition_point(|&commit| commit <= floor) {
+            0 if self.commits.len() == intake::KEPT_COMMITS => Some(floor.after()),
+            place => self.commits.get(place).copied(),
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! Outbox events, which carry nothing but their id: matching them, and their order within an aggregate.
+
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use super::{Ledger, Peers};
+use crate::recent::Recent;
+use crate::stream::{LaneId, TopicId};
+use crate::tables::RowId;
+use crate::{Basis, Finding, FindingKind, NamedChange, Position, Routed, Verdict};
+
+/// Events that may wait for their source line. Past this they are taken to predate the source log.
+const MOST_EARLY: usize = 500_000;
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Event {
+    aggregate: u64,
+    lane: LaneId,
+    /// Its place in the order of arrival.
+    number: u64,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Outbox {
+    pub events: u64,
+    pub matched: u64,
+    early: FxHashMap<RowId, Event>,
+    newest_early: Option<RowId>,
+    /// Early events were dropped, so an absent one may have been among them.
+    pub overflowed: bool,
+    seen: Recent<(), 65_536>,
+    /// Each aggregate's last matched event, with its index in the source log.
+    aggregates: Recent<(Event, u64), 32_768>,
+}
+
+impl Outbox {
+    /// Whether the newest event has yet to be matched.
+    pub fn is_ahead_of_source(&self) -> bool {
+        self.newest_early
+            .is_some_and(|row| self.early.contains_key(&row))
+    }
+
+    /// Whether events came but none has an id from the source log, as when the id is not the table's key.
+    pub fn never_matches(&self) -> bool {
+        self.events > 0 && self.matched == 0
+    }
+}
+
+pub fn event_row(id: &str) -> RowId {
+    xxh3_64(id.as_bytes())
+}
+
+impl Ledger {
+    /// Returns whether this is the event's first copy.
+    pub fn receive_event(
+        &mut self,
+        routed: &Routed,
+        topic: TopicId,
+        lane: LaneId,
+        peers: &mut Peers,
+    ) -> bool {
+        let row = event_row(&routed.id);
+        peers.book.refresh(row, Position::END);
+        if self.outbox.seen.insert(row, ()).is_some() {
+            return false;
+        }
+        self.outbox.events += 1;
+        let aggregate = xxh3_64_with_seed(routed.aggregate.as_bytes(), topic.into());
+        if self.outbox.early.len() >= MOST_EARLY {
+            self.outbox.early.clear();
+            self.outbox.overflowed = true;
+        }
+        self.outbox.early.insert(
+            row,
+            Event {
+                aggregate,
+                lane,
+                number: self.outbox.events,
+            },
+        );
+        self.outbox.newest_early = Some(row);
+        self.match_early_event(row, peers);
+        true
+    }
+
+    pub(super) fn match_early_event(&mut self, row: RowId, peers: &mut Peers) {
+        let Some(entry) = self.waiting.chain(row).next() else {
+            return;
+        };
+        let Some(event) = self.outbox.early.remove(&row) else {
+            return;
+        };
+        self.outbox.matched += 1;
+        peers.tables[entry.table].changes += 1;
+        if let Some((previous, index)) = self
+            .outbox
+            .aggregates
+            .insert(event.aggregate, (event, entry.index))
+        {
+            let moved = previous.lane != event.lane;
+            let swapped = (index < entry.index) != (previous.number < event.number);
+            if moved
+                || (swapped
+                    && !peers
+                        .stream
+                        .lane(event.lane)
+                        .may_hide(Position::START, Position::END))
+            {
+                let kind = if moved {
+                    FindingKind::KeyMoved
+                } else {
+                    FindingKind::Reordered
+                };
+                let floor = entry.after.max(entry.lsn);
+                let id = peers.book.file_or_widen(Finding::new(
+                    Verdict::Gap,
+                    kind,
+                    entry.after,
+                    floor.after(),
+                    String::new(),
+                ));
+                let table = &peers.tables[entry.table].name;
+                peers.book.involve(
+                    id,
+                    table,
+                    [peers.stream.place(event.lane)],
+                    &[Basis::SourceLog, Basis::Order],
+                );
+                peers.book.name_reordered(
+                    id,
+                    row,
+                    NamedChange {
+                        repaired: false,
+                        ..entry.named(peers.tables)
+                    },
+                );
+                peers.book.widen_to_commit_after(id, floor);
+            }
+        }
+        self.settle_arrived(entry.index, event.lane, peers.stream);
+    }
+
+    pub fn has_events(&self) -> bool {
+        self.outbox.events > 0
+    }
+
+    /// Whether some events match no line of the source log.
+    pub fn has_unmatched_events(&self) -> bool {
+        self.outbox.is_ahead_of_source()
+    }
+}

@@ -1,0 +1,72 @@
+//! How many rows each table had at a recent position.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use serde::{Deserialize, Serialize};
+
+use crate::tables::TableId;
+use crate::{Op, Position};
+
+/// Inserts and deletes kept beyond those still waiting, so that a snapshot that shows up late can be counted.
+const KEPT_STEPS: usize = 16_384;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct RowCounts {
+    /// The counts at `base_position`, for the tables whose count is known.
+    base: BTreeMap<TableId, u64>,
+    base_position: Position,
+    /// Each step's commit, which is `Position::END` until it is read.
+    steps: VecDeque<(Position, TableId, Op)>,
+}
+
+impl RowCounts {
+    pub fn new(base_position: Position, base: BTreeMap<TableId, u64>) -> Self {
+        Self {
+            base,
+            base_position,
+            steps: VecDeque::new(),
+        }
+    }
+
+    pub fn change(&mut self, table: TableId, op: Op) {
+        if op != Op::Update {
+            self.steps.push_back((Position::END, table, op));
+        }
+    }
+
+    pub fn commit(&mut self, commit: Position, waiting: usize) {
+        self.steps
+            .iter_mut()
+            .rev()
+            .take_while(|step| step.0 == Position::END)
+            .for_each(|step| step.0 = commit);
+        let excess = self.steps.len().saturating_sub(KEPT_STEPS + waiting);
+        for (commit, table, op) in self.steps.drain(..excess) {
+            self.base_position = commit;
+            apply(&mut self.base, table, op);
+        }
+    }
+
+    /// The source log must have reached `position`. Tables whose count there is unknown are left out.
+    pub fn at(&self, position: Position) -> BTreeMap<TableId, u64> {
+        let mut counts = if position >= self.base_position {
+            self.base.clone()
+        } else {
+            BTreeMap::new()
+        };
+        for &(_, table, op) in self.steps.iter().take_while(|step| step.0 <= position) {
+            apply(&mut counts, table, op);
+        }
+        counts
+    }
+}
+
+fn apply(counts: &mut BTreeMap<TableId, u64>, table: TableId, op: Op) {
+    if let Some(count) = counts.get_mut(&table) {
+        *count = match op {
+            Op::Create => count.saturating_add(1),
+            Op::Delete => count.saturating_sub(1),
+            _ => 0,
+        };
+    }
+}

@@ -1,0 +1,42 @@
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+/// A map by fingerprint that holds between `HALF` and twice as many of its newest entries.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Recent<V, const HALF: usize> {
+    newer: FxHashMap<u64, V>,
+    older: FxHashMap<u64, V>,
+    forgot: bool,
+}
+
+impl<V, const HALF: usize> Default for Recent<V, HALF> {
+    fn default() -> Self {
+        Self {
+            newer: FxHashMap::default(),
+            older: FxHashMap::default(),
+            forgot: false,
+        }
+    }
+}
+
+impl<V, const HALF: usize> Recent<V, HALF> {
+    /// Returns the value that this one replaces.
+    pub fn insert(&mut self, id: u64, value: V) -> Option<V> {
+        if self.newer.len() >= HALF {
+            self.forgot |= !self.older.is_empty();
+            self.older = std::mem::take(&mut self.newer);
+        }
+        self.newer
+            .insert(id, value)
+            .or_else(|| self.older.remove(&id))
+    }
+
+    pub fn contains(&self, id: u64) -> bool {
+        self.newer.contains_key(&id) || self.older.contains_key(&id)
+    }
+
+    /// Whether an absent entry was truly never inserted.
+    pub fn is_whole(&self) -> bool {
+        !self.forgot
+    }
+}

@@ -1,0 +1,196 @@
+//! One partition: how far it has been read, and which stretches of it could not be.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Position;
+use crate::checkers::order::History;
+
+/// Past this many hidden stretches the two oldest merge, which can only turn a gap into `unproven`.
+const MOST_STRETCHES: usize = 64;
+
+/// What a partition has moved past.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Passed {
+    /// The highest floor, or on the transaction topic the highest commit.
+    pub position: Position,
+    /// The source log's index of the latest change matched here.
+    pub source_index: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+enum Doubt {
+    /// A hole in offsets. Transaction markers leave those too, so the broker must say which it is.
+    Fresh {
+        offset: u64,
+    },
+    /// The broker has been asked.
+    Asked {
+        offset: u64,
+    },
+    Hidden,
+}
+
+/// Records between two floors that may have existed without being read.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Stretch {
+    from: Position,
+    to: Position,
+    doubt: Doubt,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Lane {
+    pub first_offset: Option<u64>,
+    pub next_offset: u64,
+    pub has_records: bool,
+    pub has_streamed: bool,
+    pub passed: Passed,
+    /// `passed` when the broker was last asked, and when it last answered. A barrier uses only the latter, as a
+    /// record read since then may follow a change of partitions that is not known yet.
+    passed_when_asked: Passed,
+    pub passed_confirmed: Passed,
+    /// The offset after the newest record that `history` cannot name if it is truncated.
+    pub unnamed_until: u64,
+    stretches: Vec<Stretch>,
+    /// Nothing can be concluded from this partition's silence, ever.
+    opaque: bool,
+    pub history: History,
+}
+
+impl Lane {
+    /// Notes a record, or a commit, at `floor`.
+    pub fn advance(&mut self, floor: Position) {
+        if floor >= self.passed.position {
+            self.passed.position = floor;
+            self.close_stretches(floor);
+        }
+    }
+
+    pub fn close_stretches(&mut self, to: Position) {
+        for stretch in self
+            .stretches
+            .iter_mut()
+            .rev()
+            .take_while(|stretch| stretch.to == Position::END)
+        {
+            stretch.to = to.max(stretch.from);
+        }
+    }
+
+    /// Records between the last one and the next may be gone.
+    pub fn hide_until_next(&mut self) {
+        self.open_stretch(Doubt::Hidden);
+    }
+
+    /// Returns whether this is news.
+    pub fn hide_all(&mut self) -> bool {
+        !std::mem::replace(&mut self.opaque, true)
+    }
+
+    pub fn doubt_until_next(&mut self) {
+        self.open_stretch(Doubt::Fresh {
+            offset: self.next_offset,
+        });
+    }
+
+    fn open_stretch(&mut self, doubt: Doubt) {
+        let from = self.passed.position;
+        match (self.stretches.last_mut(), doubt) {
+            (
+                Some(
+                    last @ Stretch {
+                        doubt: Doubt::Fresh { .. },
+                        ..
+                    },
+                ),
+                Doubt::Fresh { .. },
+            ) => last.to = Position::END,
+            (
+                Some(Stretch {
+                    doubt: Doubt::Hidden,
+                    to: Position::END,
+                    ..
+                }),
+                _,
+            ) => {}
+            _ => self.stretches.push(Stretch {
+                from,
+                to: Position::END,
+                doubt,
+            }),
+        }
+        if self.stretches.len() > MOST_STRETCHES {
+            let oldest = self.stretches.remove(0);
+            self.stretches[0] = Stretch {
+                from: oldest.from,
+                doubt: Doubt::Hidden,
+                ..self.stretches[0]
+            };
+        }
+    }
+
+    /// Whether a change at `lsn` that commits at `commit` could have been here without being read.
+    pub fn may_hide(&self, lsn: Position, commit: Position) -> bool {
+        self.opaque
+            || self
+                .stretches
+                .iter()
+                .any(|stretch| stretch.covers(lsn, commit))
+    }
+
+    /// As [`Self::may_hide`], leaving out holes that the broker has yet to explain.
+    pub fn hides(&self, lsn: Position, commit: Position) -> bool {
+        let mut hidden = self
+            .stretches
+            .iter()
+            .filter(|stretch| stretch.doubt == Doubt::Hidden);
+        self.opaque || hidden.any(|stretch| stretch.covers(lsn, commit))
+    }
+
+    pub fn on_asked(&mut self) {
+        self.passed_when_asked = self.passed;
+        for stretch in &mut self.stretches {
+            if let Doubt::Fresh { offset } = stretch.doubt {
+                stretch.doubt = Doubt::Asked { offset };
+            }
+        }
+    }
+
+    pub fn on_answered(&mut self, start: u64, compacted: bool) {
+        self.passed_confirmed = self.passed_when_asked;
+        self.stretches.retain_mut(|stretch| match stretch.doubt {
+            Doubt::Asked { offset } => {
+                stretch.doubt = Doubt::Hidden;
+                compacted || start > offset
+            }
+            _ => true,
+        });
+        if start > self.next_offset {
+            self.hide_until_next();
+        }
+    }
+
+    pub fn is_read_to(&self, end: u64) -> bool {
+        let unexplained = |stretch: &Stretch| match stretch.doubt {
+            Doubt::Fresh { offset } | Doubt::Asked { offset } => offset < end,
+            Doubt::Hidden => false,
+        };
+        self.next_offset >= end && !self.stretches.iter().any(unexplained)
+    }
+
+    /// Takes back what the partition had passed, after the broker discarded its tail.
+    pub fn rewind(&mut self, offset: u64, position: Position) {
+        self.next_offset = offset;
+        self.passed = Passed {
+            position,
+            source_index: 0,
+        };
+        (self.passed_when_asked, self.passed_confirmed) = (Passed::default(), Passed::default());
+    }
+}
+
+impl Stretch {
+    fn covers(&self, lsn: Position, commit: Position) -> bool {
+        commit > self.from && lsn <= self.to
+    }
+}

@@ -1,0 +1,208 @@
+//! The topics and partitions read so far, and the barriers that they give.
+
+mod lane;
+mod layout;
+mod readings;
+
+use std::collections::BTreeMap;
+
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
+use serde::{Deserialize, Serialize};
+
+pub use self::lane::{Lane, Passed};
+use self::layout::Layout;
+pub use self::readings::Known;
+use self::readings::Readings;
+use crate::tables::Table;
+use crate::{Key, Name, Position, TopicBounds, TopicPartition};
+
+pub type TopicId = u32;
+pub type LaneId = u32;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    #[default]
+    Unknown,
+    Rows,
+    Markers,
+    Other,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Topic {
+    pub role: Role,
+    pub layout: Layout,
+    lanes: BTreeMap<u32, LaneId>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Stream {
+    topics: IndexMap<Name, Topic, FxBuildHasher>,
+    pub lanes: Vec<Lane>,
+    places: Vec<TopicPartition>,
+    pub marker_topic: Option<TopicId>,
+    pub readings: Readings,
+    /// A record was unreadable down to its topic, so it may be any absent change.
+    pub has_unplaced: bool,
+    /// The highest floor or commit on any partition.
+    pub frontier: Position,
+    /// The lowest floor of a streamed change.
+    pub first_streamed: Option<Position>,
+}
+
+impl Stream {
+    /// Whether a driver is reading the broker's bounds, as opposed to a dump.
+    pub fn is_live(&self) -> bool {
+        self.readings.serial > 0
+    }
+
+    pub fn locate(&mut self, name: &Name, partition: u32) -> (TopicId, LaneId) {
+        let id = self.topics.get_index_of(name);
+        let id = id.unwrap_or_else(|| self.topics.insert_full(name.clone(), Topic::default()).0);
+        let lane = *self.topics[id].lanes.entry(partition).or_insert_with(|| {
+            self.lanes.push(Lane::default());
+            self.places.push(TopicPartition {
+                topic: name.clone(),
+                partition,
+            });
+            self.lanes.len() as LaneId - 1
+        });
+        (id as TopicId, lane)
+    }
+
+    pub fn topic(&self, id: TopicId) -> &Topic {
+        &self.topics[id as usize]
+    }
+
+    pub fn topic_mut(&mut self, id: TopicId) -> &mut Topic {
+        &mut self.topics[id as usize]
+    }
+
+    pub fn lane(&self, id: LaneId) -> &Lane {
+        &self.lanes[id as usize]
+    }
+
+    pub fn lane_mut(&mut self, id: LaneId) -> &mut Lane {
+        &mut self.lanes[id as usize]
+    }
+
+    pub fn place(&self, id: LaneId) -> TopicPartition {
+        self.places[id as usize].clone()
+    }
+
+    pub fn ask(&mut self, known: Known) {
+        self.lanes.iter_mut().for_each(Lane::on_asked);
+        self.readings.ask(known);
+    }
+
+    pub fn answer(&mut self, topics: &[TopicBounds]) {
+        let mut ends = Vec::new();
+        for bounds in topics {
+            for (partition, offsets) in (0..).zip(&bounds.partitions) {
+                let (topic, lane) = self.locate(&bounds.topic, partition);
+                self.topic_mut(topic)
+                    .layout
+                    .declare(bounds.partitions.len() as u32);
+                self.lane_mut(lane)
+                    .on_answered(offsets.start, bounds.compacted);
+                if offsets.end > offsets.start {
+                    ends.push((lane, offsets.end));
+                }
+            }
+        }
+        self.readings.answer(ends);
+    }
+
+    pub fn drain(&mut self) {
+        self.readings
+            .drain(|lane, end| self.lanes[lane as usize].is_read_to(end));
+    }
+
+    /// The commit that every partition of the transaction topic has passed.
+    pub fn markers_through(&self) -> Position {
+        let mut through = Position::END;
+        let known = self
+            .marker_topic
+            .map(|id| self.topic(id))
+            .is_some_and(|topic| {
+                topic.layout.all_homes(None, |partition| {
+                    let lane = topic.lanes.get(&partition);
+                    lane.inspect(|&&lane| through = through.min(self.lane(lane).passed.position))
+                        .is_some()
+                })
+            });
+        if known { through } else { Position::START }
+    }
+
+    /// Whether the transaction topic may have held a marker in this range that was not read.
+    pub fn hides_markers(&self, from: Position, to: Position) -> bool {
+        self.has_unplaced
+            || self.marker_topic.is_none_or(|id| {
+                self.lanes_of(self.topic(id))
+                    .any(|lane| lane.may_hide(from, to))
+            })
+    }
+
+    fn lanes_of<'a>(&'a self, topic: &'a Topic) -> impl Iterator<Item = &'a Lane> {
+        topic.lanes.values().map(|&lane| self.lane(lane))
+    }
+
+    /// Whether every partition that could hold the table's row has moved past it. No key stands for any row.
+    pub fn moved_past(
+        &self,
+        table: &Table,
+        key: Option<&Key>,
+        is_past: impl Fn(Passed) -> bool,
+    ) -> bool {
+        let &[topic] = table.topics.as_slice() else {
+            return false;
+        };
+        let topic = self.topic(topic);
+        topic.layout.all_homes(key, |partition| {
+            let lane = topic.lanes.get(&partition).map(|&lane| self.lane(lane));
+            lane.is_some_and(|lane| {
+                is_past(if self.is_live() {
+                    lane.passed_confirmed
+                } else {
+                    lane.passed
+                })
+            })
+        })
+    }
+
+    /// The partitions read so far that could hold the table's row.
+    pub fn homes(&self, table: &Table, key: Option<&Key>) -> Vec<LaneId> {
+        // A topic whose records were all removed cannot be tied to a table, so it may be any table's.
+        let untied = |(id, (name, topic)): &(usize, (&Name, &Topic))| match topic.role {
+            Role::Unknown => table.topics.is_empty() && !is_control_topic(name),
+            Role::Rows => table.outbox || table.topics.contains(&(*id as TopicId)),
+            Role::Markers | Role::Other => false,
+        };
+        let mut lanes = Vec::new();
+        for (_, (_, topic)) in self.topics.iter().enumerate().filter(untied) {
+            match key
+                .filter(|_| !table.outbox)
+                .and_then(|key| topic.layout.homes(key))
+            {
+                Some(homes) => lanes.extend(
+                    homes
+                        .iter()
+                        .filter_map(|partition| topic.lanes.get(partition)),
+                ),
+                None => lanes.extend(topic.lanes.values()),
+            }
+        }
+        lanes
+    }
+
+    /// Whether one of `lanes` may have held a change at `lsn`, committed at `commit`, that could not be read.
+    pub fn hides(&self, lanes: &[LaneId], lsn: Position, commit: Position) -> bool {
+        self.has_unplaced || lanes.iter().any(|&lane| self.lane(lane).hides(lsn, commit))
+    }
+}
+
+fn is_control_topic(name: &str) -> bool {
+    name.starts_with("__debezium-heartbeat")
+        || (name.ends_with(".transaction") && name.matches('.').count() == 1)
+}

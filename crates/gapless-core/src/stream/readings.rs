@@ -1,0 +1,68 @@
+//! Live barriers: what was true before the broker was asked holds once every partition is read to the end it gave.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+
+use super::LaneId;
+use crate::Position;
+
+/// Readings that wait for a slow partition. Past this many, the newest replaces the one before it.
+const MOST_PENDING: usize = 32;
+
+/// What was known when the broker was asked for its end offsets.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Known {
+    /// Counts the readings.
+    pub serial: u64,
+    /// The connector's committed position.
+    pub committed: Position,
+    /// Every partition of the transaction topic had passed this commit.
+    pub markers_through: Position,
+    /// A streamed change had arrived.
+    pub streaming: bool,
+    /// The position of the initial snapshot, if it had finished.
+    pub snapshot: Option<Position>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Readings {
+    pub serial: u64,
+    asked: Option<Known>,
+    pending: VecDeque<(Known, Vec<(LaneId, u64)>)>,
+    pub drained: Known,
+}
+
+impl Readings {
+    pub fn ask(&mut self, known: Known) {
+        self.serial += 1;
+        self.asked = Some(Known {
+            serial: self.serial,
+            ..known
+        });
+    }
+
+    pub fn answer(&mut self, ends: Vec<(LaneId, u64)>) {
+        let Some(known) = self.asked.take() else {
+            return;
+        };
+        self.pending.truncate(MOST_PENDING - 1);
+        self.pending.push_back((known, ends));
+    }
+
+    pub fn drain(&mut self, is_read_to: impl Fn(LaneId, u64) -> bool) {
+        let reached = |(_, ends): &(Known, Vec<(LaneId, u64)>)| {
+            ends.iter().all(|&(lane, end)| is_read_to(lane, end))
+        };
+        if let Some(newest) = self.pending.iter().rposition(reached) {
+            self.drained = self.pending[newest].0;
+            self.pending.drain(..=newest);
+        }
+    }
+
+    /// End offsets from before a truncation mean nothing after it.
+    pub fn forget_pending(&mut self) {
+        self.asked = None;
+        self.pending.clear();
+    }
+}

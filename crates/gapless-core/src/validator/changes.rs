@@ -1,0 +1,289 @@
+//! Passing a change or a snapshot row through the checkers.
+
+use super::Validator;
+use super::records::Spot;
+use crate::arrival::{Arrival, Novelty, Stamp};
+use crate::checkers::order::Context;
+use crate::checkers::placement::Placed;
+use crate::ledger::{Delivery, Held};
+use crate::stream::LaneId;
+use crate::{
+    Basis, Change, Finding, FindingKind, Op, Position, PreviousCommit, SnapshotMarker, Verdict,
+};
+
+impl Validator {
+    pub(super) fn handle_change(&mut self, change: &Change, spot: Spot, has_partition: bool) {
+        let id = self.tables.id(&change.table, &self.settings);
+        let table = &mut self.tables[id];
+        if !table.topics.contains(&spot.topic) {
+            table.topics.push(spot.topic);
+        }
+        table.flattened |= change.flattened;
+        table.deletes_seen |= change.op == Op::Delete;
+        let is_row = change.op == Op::Read;
+        let at_snapshot = || {
+            change
+                .position
+                .filter(|_| is_row)
+                .map(|lsn| Stamp { floor: lsn, lsn })
+        };
+        let stamp = Stamp::of(change).or_else(at_snapshot);
+        let key = change.key.clone().filter(|_| change.op != Op::Message);
+        let row = match &key {
+            Some(key) => table.row(key),
+            None => table.mix(if is_row {
+                change.digest
+            } else {
+                stamp.unwrap_or_default().lsn.0
+            }),
+        };
+        if change.key_omitted {
+            self.lack(
+                spot.lane,
+                "The records have no keys, so they cannot be matched or checked for order.",
+            );
+        }
+        let Some(stamp) = stamp.filter(|_| has_partition) else {
+            if change.snapshot == SnapshotMarker::Incremental {
+                self.book
+                    .refresh(row, self.stream.lane(spot.lane).passed.position);
+            } else {
+                self.lack(spot.lane, "The records have no `source.sequence`, so their place in commit order is unknown.");
+            }
+            return;
+        };
+        let arrival = Arrival {
+            stamp,
+            table: id,
+            op: change.op,
+            key,
+            row,
+            offset: spot.offset,
+        };
+        if arrival.key.is_none() || (is_row && change.snapshot != SnapshotMarker::Incremental) {
+            let lane = self.stream.lane_mut(spot.lane);
+            lane.unnamed_until = lane.next_offset;
+        }
+        if is_row {
+            self.handle_snapshot_row(change, &arrival, spot);
+        } else if !spot.revisited {
+            self.handle_streamed(change, arrival, spot);
+        } else if !self
+            .stream
+            .lane_mut(spot.lane)
+            .history
+            .could_have_read(&arrival)
+        {
+            self.out_of_offset_order(spot.lane);
+        }
+    }
+
+    fn handle_snapshot_row(&mut self, change: &Change, arrival: &Arrival, spot: Spot) {
+        if spot.revisited {
+            return;
+        }
+        let Stamp { floor, lsn } = arrival.stamp;
+        let lane = self.stream.lane_mut(spot.lane);
+        let after_stream = lane.has_streamed;
+        lane.history.stale.remove(&arrival.row);
+        if change.snapshot == SnapshotMarker::Incremental {
+            lane.advance(floor);
+        } else {
+            lane.close_stretches(floor.before());
+            let attempts = self.snapshots.attempts.len();
+            let is_new =
+                self.snapshots
+                    .observe(change, lsn, arrival.table, arrival.row, after_stream);
+            self.tables[arrival.table].snapshot_rows += u64::from(is_new);
+            if self.snapshots.attempts.len() != attempts {
+                self.chain.observe_snapshot(lsn);
+            }
+            self.ledger.count_snapshots(&mut self.snapshots);
+        }
+        if arrival.key.is_none() {
+            return;
+        }
+        self.place_key(arrival, spot);
+        self.book.refresh(arrival.row, floor);
+        if let Some(beat) = change.beat {
+            self.beats
+                .observe(arrival, beat, spot.lane, self.stream.readings.serial);
+        }
+        // The initial snapshot's rows would only wait for the source log in vain.
+        if self.stream.first_streamed.is_some() || self.snapshots.attempts.len() > 1 {
+            let (ledger, mut peers) = self.ledger_and_peers();
+            ledger.receive(
+                Held::Reread {
+                    row: arrival.row,
+                    floor,
+                },
+                &mut peers,
+            );
+        }
+    }
+
+    fn handle_streamed(&mut self, change: &Change, mut arrival: Arrival, spot: Spot) {
+        let Stamp { floor, lsn } = arrival.stamp;
+        let (lanes, reading) = (self.stream.lanes.len(), self.stream.readings.serial);
+        let lane = self.stream.lane_mut(spot.lane);
+        let context = Context {
+            lanes,
+            reading,
+            may_be_hidden: lane.may_hide(lsn, floor.after()),
+        };
+        let outcome = lane.history.observe(&mut arrival, change, &context);
+        lane.has_streamed = true;
+        lane.advance(floor);
+        self.stream.frontier = self.stream.frontier.max(floor);
+        self.stream.first_streamed = crate::earliest(self.stream.first_streamed, Some(floor));
+        let previous = if let PreviousCommit::At(commit) = change.previous_commit {
+            Some(commit)
+        } else {
+            None
+        };
+        self.snapshots.observe_streamed(change, previous);
+        self.chain.observe_row(&arrival, change, outcome.novelty);
+        if change.op == Op::Message {
+            return;
+        }
+        if let Some(from) = outcome.abandoned_replay {
+            let summary =
+                "A replay from further back than is remembered ended without catching up.".into();
+            let id = self.book.file_or_widen(Finding::unproven(
+                FindingKind::ReplayUnfinished,
+                from,
+                floor,
+                summary,
+            ));
+            self.book.involve(
+                id,
+                &self.tables[arrival.table].name,
+                [self.stream.place(spot.lane)],
+                &[Basis::Order],
+            );
+        }
+        if outcome.novelty == Novelty::First {
+            self.handle_first_copy(change, &arrival, spot, outcome.overtaken_by);
+        } else {
+            self.redelivered += 1;
+        }
+        if outcome.novelty != Novelty::Repeat && !change.key_omitted {
+            let copy = change
+                .table_order
+                .map_or((change.run, change.digest), |order| (None, order));
+            let delivery = Delivery {
+                arrival,
+                lane: spot.lane,
+                novelty: outcome.novelty,
+                transaction: change.transaction,
+                commit_time_ms: change.source_time_ms,
+                partial: change.partial,
+                copy,
+            };
+            let (ledger, mut peers) = self.ledger_and_peers();
+            ledger.receive(Held::Change(delivery), &mut peers);
+        }
+    }
+
+    fn handle_first_copy(
+        &mut self,
+        change: &Change,
+        arrival: &Arrival,
+        spot: Spot,
+        overtaken_by: Option<Position>,
+    ) {
+        self.tables[arrival.table].changes += 1;
+        let before_snapshot = |commit| {
+            self.snapshots
+                .initial()
+                .is_some_and(|initial| commit < initial.position)
+        };
+        if matches!(change.previous_commit, PreviousCommit::At(commit) if before_snapshot(commit)) {
+            self.handoff_replays += 1;
+        }
+        if arrival.key.is_none() {
+            return;
+        }
+        self.book
+            .note_arrival(arrival.row, arrival.stamp.lsn, arrival.op);
+        if !change.partial {
+            self.book.refresh(arrival.row, arrival.stamp.lsn);
+        }
+        if let Some(later) = overtaken_by {
+            self.file_misordered(FindingKind::Reordered, arrival, later, &[spot.lane]);
+        }
+        self.place_key(arrival, spot);
+        if let Some(beat) = change.beat {
+            self.beats
+                .observe(arrival, beat, spot.lane, self.stream.readings.serial);
+        }
+    }
+
+    fn place_key(&mut self, arrival: &Arrival, spot: Spot) {
+        let table = &self.tables[arrival.table];
+        let steady = table.topics.len() == 1 && self.stream.topic(spot.topic).layout.is_steady();
+        let floor = arrival.stamp.floor;
+        match self
+            .placement
+            .observe(arrival.row, spot.lane, floor, steady)
+        {
+            Placed::Home => {}
+            Placed::Moved(home, other) => {
+                self.file_misordered(FindingKind::KeyMoved, arrival, other, &[spot.lane, home])
+            }
+            Placed::Untracked => {
+                let summary =
+                    "No one partitioning explains the keys, and they are too many to follow."
+                        .into();
+                let id = self.book.file_or_widen(Finding::unproven(
+                    FindingKind::KeyMoved,
+                    floor,
+                    Position::END,
+                    summary,
+                ));
+                self.book.involve(
+                    id,
+                    &table.name,
+                    [self.stream.place(spot.lane)],
+                    &[Basis::Order],
+                );
+            }
+        }
+    }
+
+    /// Files a change that is out of order with another of its key, at the floor `other`.
+    pub(super) fn file_misordered(
+        &mut self,
+        kind: FindingKind,
+        arrival: &Arrival,
+        other: Position,
+        lanes: &[LaneId],
+    ) {
+        let (from, to) = (
+            arrival.stamp.floor.min(other),
+            arrival.stamp.floor.max(other),
+        );
+        if self.options.from.is_some_and(|start| to < start) {
+            return;
+        }
+        let id = self.book.file_or_widen(Finding::new(
+            Verdict::Gap,
+            kind,
+            from,
+            to.after(),
+            String::new(),
+        ));
+        let places = lanes.iter().map(|&lane| self.stream.place(lane));
+        self.book.involve(
+            id,
+            &self.tables[arrival.table].name,
+            places,
+            &[Basis::Order],
+        );
+        self.book
+            .name_reordered(id, arrival.row, arrival.named(&self.tables));
+        self.book.widen_to_commit_after(id, to);
+        self.book
+            .close_ranges(|floor| self.ledger.commit_after(floor));
+    }
+}

@@ -1,0 +1,168 @@
+//! One connector's validator: it routes evidence to the checkers, and has them judge.
+
+mod changes;
+mod checkpoint;
+mod quarantine;
+mod records;
+mod report;
+mod undecided;
+mod verdicts;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::checkpoint::CheckpointError;
+use crate::book::Book;
+use crate::checkers::beats::Beats;
+use crate::checkers::chain::Chain;
+use crate::checkers::dense::Dense;
+use crate::checkers::placement::Placement;
+use crate::checkers::slots::Slots;
+use crate::checkers::snapshot::Snapshots;
+use crate::ledger::{Ledger, Peers, SourceError};
+use crate::stream::Stream;
+use crate::tables::Tables;
+use crate::{Dialect, Evidence, Finding, Op, Options, Position, Settings, Warning};
+
+/// Weighs the evidence about one connector.
+///
+/// Memory stays bounded if the driver heeds [`wants_source`](Self::wants_source) and
+/// [`wants_records`](Self::wants_records): what must wait then waits in the driver's file or database, or in Kafka.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Validator {
+    options: Options,
+    settings: Settings,
+    dialect: Dialect,
+    tables: Tables,
+    stream: Stream,
+    book: Book,
+    ledger: Ledger,
+    snapshots: Snapshots,
+    chain: Chain,
+    beats: Beats,
+    placement: Placement,
+    slots: Slots,
+    dense: Dense,
+    ops: [u64; Op::ALL.len()],
+    records: u64,
+    heartbeats: u64,
+    redelivered: u64,
+    handoff_replays: u64,
+    /// The first and the highest position that the connector was seen to have committed.
+    first_committed: Option<Position>,
+    committed: Position,
+    now_ms: Option<u64>,
+    /// How far the proof stood when it last moved or had nothing to wait for, and when that was.
+    last_moved: (Position, u64),
+}
+
+impl Validator {
+    pub fn new(options: Options) -> Self {
+        let mut validator = Self {
+            options,
+            ..Self::default()
+        };
+        validator.ledger.from = validator.options.from;
+        validator
+    }
+
+    pub fn handle(&mut self, evidence: Evidence) -> Result<(), SourceError> {
+        match evidence {
+            Evidence::Config(settings) => self.settings = settings,
+            Evidence::Record(record) => self.handle_record(&record),
+            Evidence::Source(line) => {
+                let (ledger, mut peers) = self.ledger_and_peers();
+                ledger.read(line, &mut peers)?;
+            }
+            Evidence::Committed(position) => {
+                self.first_committed = self.first_committed.or(position);
+                self.committed = self.committed.max(position.unwrap_or_default());
+                self.stream.ask(self.known_now());
+            }
+            Evidence::Topics(topics) => self.stream.answer(&topics),
+            Evidence::Read {
+                topic,
+                partition,
+                next_offset,
+            } => {
+                let (_, lane) = self.stream.locate(&topic, partition);
+                self.pass_offsets(lane, next_offset, true);
+            }
+            Evidence::Truncated {
+                topic,
+                partition,
+                offset,
+            } => self.handle_truncation(&topic, partition, offset),
+            Evidence::Slot(reading) => self.slots.observe(reading, &self.settings),
+            Evidence::Unpublished(tables) => self.slots.unpublished = tables,
+            Evidence::Resolve {
+                finding,
+                resolution,
+                note,
+            } => {
+                self.book.resolve(finding, resolution, note);
+                self.settle_findings();
+            }
+            Evidence::Time(now_ms) => {
+                self.now_ms = Some(now_ms);
+                self.judge(false);
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether to hand in the next source line now.
+    pub fn wants_source(&self) -> bool {
+        let snapshot = self
+            .snapshots
+            .attempts
+            .last()
+            .map(|attempt| attempt.position);
+        self.ledger.wants_source(
+            self.stream
+                .frontier
+                .max(self.committed)
+                .max(snapshot.unwrap_or_default()),
+        )
+    }
+
+    /// False while too many records wait for the source log.
+    pub fn wants_records(&self) -> bool {
+        self.ledger.wants_records()
+    }
+
+    /// The next lasting finding that is new or has changed. Announce it only once a checkpoint holds it.
+    pub fn poll_finding(&mut self) -> Option<Finding> {
+        self.book.poll()
+    }
+
+    /// The lasting findings, in the order of their ids.
+    pub fn findings(&self) -> &[Finding] {
+        self.book.findings()
+    }
+
+    pub fn warnings(&self) -> Vec<Warning> {
+        self.slots.warnings()
+    }
+
+    fn ledger_and_peers(&mut self) -> (&mut Ledger, Peers<'_>) {
+        let Self {
+            settings,
+            tables,
+            stream,
+            snapshots,
+            book,
+            ledger,
+            ..
+        } = self;
+        (
+            ledger,
+            Peers {
+                settings,
+                tables,
+                stream,
+                snapshots,
+                book,
+            },
+        )
+    }
+}

@@ -1,0 +1,314 @@
+//! What every record has: a place in a partition. Changes go on to `changes`.
+
+use smallvec::SmallVec;
+
+use super::Validator;
+use crate::ledger::Held;
+use crate::stream::{LaneId, Role, TopicId};
+use crate::{
+    Basis, Body, Dialect, Finding, FindingKind, Marker, Name, Op, Position, Record, Verdict,
+};
+
+static UNNAMED_MARKER_TOPIC: Name = Name::new_static("transaction");
+
+/// Where a record lies, and whether its offset was passed before, as in dumps that overlap.
+#[derive(Clone, Copy)]
+pub(super) struct Spot {
+    pub topic: TopicId,
+    pub lane: LaneId,
+    pub offset: Option<u64>,
+    pub revisited: bool,
+}
+
+impl Validator {
+    pub(super) fn handle_record(&mut self, record: &Record) {
+        self.records += 1;
+        let mut key = None;
+        let role = match &record.body {
+            Body::Change(change) => {
+                self.ops[change.op as usize] += 1;
+                self.dialect = change.dialect;
+                key = change.key.as_ref();
+                if change.op == Op::Message {
+                    Role::Other
+                } else {
+                    Role::Rows
+                }
+            }
+            Body::Routed(_) => Role::Rows,
+            Body::Marker(_) => Role::Markers,
+            Body::Heartbeat { .. } | Body::Notice { .. } => Role::Other,
+            Body::Tombstone | Body::Unreadable(_) => Role::Unknown,
+        };
+        if self.options.dense {
+            return self.dense.observe(record);
+        }
+        // The console consumer prints no topic, so each table is taken to have its own.
+        let name = match &record.body {
+            _ if !record.topic.is_empty() => &record.topic,
+            Body::Change(change) => &change.table,
+            Body::Marker(_) => &UNNAMED_MARKER_TOPIC,
+            Body::Unreadable(_) => {
+                self.stream.has_unplaced = true;
+                &record.topic
+            }
+            Body::Routed(_) => &record.topic,
+            Body::Heartbeat { .. } | Body::Tombstone | Body::Notice { .. } => return,
+        };
+        let partition = record.partition.unwrap_or(0);
+        let (topic, lane) = self.stream.locate(name, partition);
+        self.assign_role(topic, name, role);
+        self.stream
+            .topic_mut(topic)
+            .layout
+            .observe(partition, record.key_bytes.as_ref(), key);
+        let spot = self.take_offset(record, topic, lane, role);
+        if record.partition.is_none() && matches!(role, Role::Rows | Role::Markers) {
+            self.lack(
+                lane,
+                "The records have no partition, so their order cannot be checked.",
+            );
+        }
+        match &record.body {
+            Body::Change(change) => self.handle_change(change, spot, record.partition.is_some()),
+            _ if spot.revisited => {}
+            Body::Marker(marker) if record.partition.is_some() => self.handle_marker(marker, spot),
+            Body::Routed(routed) => {
+                self.stream.lane_mut(lane).unnamed_until = self.stream.lane(lane).next_offset;
+                let (ledger, mut peers) = self.ledger_and_peers();
+                self.redelivered +=
+                    u64::from(!ledger.receive_event(routed, topic, lane, &mut peers));
+            }
+            Body::Heartbeat { .. } => self.heartbeats += 1,
+            Body::Unreadable(reason) => self.handle_unreadable(record, lane, reason),
+            Body::Marker(_) | Body::Tombstone | Body::Notice { .. } => {}
+        }
+    }
+
+    fn assign_role(&mut self, id: TopicId, name: &Name, role: Role) {
+        let topic = self.stream.topic_mut(id);
+        if topic.role == role || topic.role == Role::Rows || role == Role::Unknown {
+            return;
+        }
+        topic.role = role;
+        let for_tables = self
+            .options
+            .partitions
+            .get("")
+            .filter(|_| role == Role::Rows);
+        if let Some(&count) = self.options.partitions.get(name).or(for_tables) {
+            topic.layout.declare(count);
+        }
+    }
+
+    fn take_offset(&mut self, record: &Record, topic: TopicId, id: LaneId, role: Role) -> Spot {
+        let compacted = self.options.compacted && role != Role::Markers;
+        let lane = self.stream.lane_mut(id);
+        let is_first = !std::mem::replace(&mut lane.has_records, true);
+        let mut spot = Spot {
+            topic,
+            lane: id,
+            offset: record.offset,
+            revisited: false,
+        };
+        let Some(offset) = record.offset else {
+            // Without offsets, only a snapshot row shows that a partition is read from its start.
+            let is_snapshot_row =
+                matches!(&record.body, Body::Change(change) if change.op == Op::Read);
+            if compacted || (is_first && role == Role::Rows && !is_snapshot_row) {
+                lane.hide_until_next();
+            }
+            return spot;
+        };
+        let first_offset = *lane.first_offset.get_or_insert(offset);
+        spot.revisited = offset < lane.next_offset;
+        if offset < first_offset && role != Role::Other {
+            self.out_of_offset_order(id);
+        } else if !spot.revisited {
+            self.pass_offsets(id, offset, is_first || compacted);
+            self.stream.lane_mut(id).next_offset = offset.saturating_add(1);
+        }
+        spot
+    }
+
+    /// Moves a partition on to `offset`. In a dump, skipped offsets mean removed records only if `suspect`.
+    pub(super) fn pass_offsets(&mut self, id: LaneId, offset: u64, suspect: bool) {
+        let is_live = self.stream.is_live();
+        let lane = self.stream.lane_mut(id);
+        if offset > lane.next_offset {
+            if is_live {
+                lane.doubt_until_next();
+            } else if suspect {
+                lane.hide_until_next();
+            }
+            lane.next_offset = offset;
+        }
+    }
+
+    pub(super) fn out_of_offset_order(&mut self, lane: LaneId) {
+        self.lack(
+            lane,
+            "A partition's records are not in offset order, or its offsets were used twice.",
+        );
+    }
+
+    /// Gives up on a partition whose records lack what the proof needs.
+    pub(super) fn lack(&mut self, lane: LaneId, summary: &str) {
+        if self.stream.lane_mut(lane).hide_all() {
+            let place = self.stream.place(lane);
+            self.book.file_or_widen(Finding {
+                partitions: Vec::from_iter((!place.topic.is_empty()).then_some(place)),
+                ..Finding::unproven(
+                    FindingKind::EvidenceMissing,
+                    Position::START,
+                    Position::END,
+                    summary.into(),
+                )
+            });
+        }
+    }
+
+    fn handle_unreadable(&mut self, record: &Record, lane: LaneId, reason: &str) {
+        self.stream.lane_mut(lane).hide_until_next();
+        let (place, from) = (
+            self.stream.place(lane),
+            self.stream.lane(lane).passed.position,
+        );
+        let to = self.stream.frontier.max(from.after());
+        let is_earlier = |finding: &&Finding| {
+            finding.kind == FindingKind::Unreadable && finding.partitions.contains(&place)
+        };
+        match self
+            .book
+            .findings()
+            .iter()
+            .rfind(is_earlier)
+            .map(|finding| finding.id)
+            .filter(|&id| self.book.can_grow(id))
+        {
+            Some(id) => self.book.widen(id, from, to),
+            None => {
+                let offset = record
+                    .offset
+                    .map(|offset| format!(" at offset {offset}"))
+                    .unwrap_or_default();
+                let summary = match place.topic.as_str() {
+                    "" => format!("A record cannot be decoded: {reason}"),
+                    topic => format!(
+                        "Partition {} of {topic} cannot be decoded{offset}: {reason}",
+                        place.partition
+                    ),
+                };
+                self.book.file(Finding {
+                    partitions: vec![place],
+                    ..Finding::unproven(FindingKind::Unreadable, from, to, summary)
+                });
+            }
+        }
+    }
+
+    fn handle_marker(&mut self, marker: &Marker, spot: Spot) {
+        self.stream.marker_topic = Some(spot.topic);
+        let passed = self.stream.lane(spot.lane).passed.position;
+        let Some(counts) = &marker.counts else {
+            return self.chain.observe_begin(marker.transaction, passed);
+        };
+        // The router drops an outbox's deletes, and a logical message belongs to no table.
+        let routes_unknown = self.ledger.has_events() && self.settings.outbox.is_none();
+        let named = counts
+            .iter()
+            .filter(|(name, _)| !name.contains("LogicalDecodingMessageMonitor"));
+        let counts: SmallVec<_> = named
+            .map(|(name, count)| (self.tables.id(name, &self.settings), *count))
+            .collect();
+        let mut awaited: SmallVec<[_; 2]> = counts.clone();
+        awaited.retain(|&mut (table, _)| {
+            !self.tables[table].outbox && !(routes_unknown && self.tables[table].topics.is_empty())
+        });
+        let repeat = marker.position.is_some_and(|commit| commit <= passed);
+        let began_twice =
+            self.chain
+                .observe_end(marker.transaction, marker.position, &awaited, repeat);
+        if let Some(commit) = marker.position {
+            self.stream.lane_mut(spot.lane).advance(commit);
+            self.stream.frontier = self.stream.frontier.max(commit);
+            if self.dialect == Dialect::Postgres {
+                let (ledger, mut peers) = self.ledger_and_peers();
+                ledger.receive(
+                    Held::End {
+                        commit,
+                        counts,
+                        began_twice,
+                    },
+                    &mut peers,
+                );
+            }
+        }
+        if self.chain.needs_tidying() {
+            self.chain.tidy(&self.stream, self.dialect);
+        }
+    }
+
+    /// Takes back the proof of the records that the broker has discarded.
+    pub(super) fn handle_truncation(&mut self, topic: &Name, partition: u32, offset: u64) {
+        let (topic, id) = self.stream.locate(topic, partition);
+        self.stream.readings.forget_pending();
+        let (place, role) = (self.stream.place(id), self.stream.topic(topic).role);
+        let frontier = self.stream.frontier;
+        let lane = self.stream.lane_mut(id);
+        if role != Role::Rows {
+            lane.next_offset = lane.next_offset.min(offset);
+            return lane.hide_until_next();
+        }
+        let (gone, all_named) = lane.history.truncate(offset);
+        let unnamed = !all_named || lane.unnamed_until > offset;
+        let from = lane.history.high_floor();
+        lane.rewind(offset.min(lane.next_offset), from);
+        if unnamed {
+            let summary =
+                "Kafka discarded records that had been read, and not all of them can be named."
+                    .into();
+            let finding = Finding::unproven(
+                FindingKind::Truncated,
+                Position::START,
+                frontier.after(),
+                summary,
+            );
+            let to = self
+                .snapshots
+                .attempts
+                .last()
+                .map_or(finding.to, |attempt| attempt.position.max(finding.to));
+            let to = to.max(self.ledger.through);
+            let id = self.book.file(Finding {
+                to,
+                partitions: vec![place.clone()],
+                evidence: vec![Basis::PartitionBounds],
+                ..finding
+            });
+            self.book.widen_to_commit_after(id, frontier);
+        }
+        let (Some(first), Some(last)) = (gone.first(), gone.last()) else {
+            return;
+        };
+        let (from, to) = (first.stamp.floor, last.stamp.floor);
+        let id = self.book.file(Finding::new(
+            Verdict::Gap,
+            FindingKind::Truncated,
+            from,
+            to.after(),
+            String::new(),
+        ));
+        self.book.widen_to_commit_after(id, to);
+        for arrival in &gone {
+            self.book.involve(
+                id,
+                &self.tables[arrival.table].name,
+                [place.clone()],
+                &[Basis::PartitionBounds],
+            );
+            self.book
+                .name_missing(id, arrival.row, arrival.named(&self.tables));
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! Having every checker judge what is absent.
+
+use super::Validator;
+use crate::judging::Judging;
+use crate::ledger::{Duty, Surroundings};
+use crate::stream::{Known, LaneId};
+use crate::wording::{Circumstances, describe};
+use crate::{FindingKind, Position};
+
+impl Validator {
+    /// What holds of the records read so far. Live, it becomes a barrier once every partition is read to its end.
+    pub(super) fn known_now(&self) -> Known {
+        let streaming = self.stream.first_streamed.is_some() || self.ledger.first_matched.is_some();
+        let finished = |has_last: bool, position: Position| {
+            has_last || streaming || self.stream.frontier.max(self.committed) > position
+        };
+        let initial = self
+            .snapshots
+            .initial()
+            .filter(|initial| finished(initial.has_last, initial.position));
+        Known {
+            serial: self.stream.readings.serial,
+            committed: self.committed,
+            markers_through: self.stream.markers_through(),
+            streaming,
+            snapshot: initial.map(|initial| initial.position),
+        }
+    }
+
+    /// None until it is certain where the connector's duty begins.
+    fn duty(&self, known: Known) -> Option<Duty> {
+        let start = self.ledger.start()?;
+        if let Some(initial) = self.snapshots.initial() {
+            return (known.snapshot == Some(initial.position))
+                .then_some(Duty::Snapshot(initial.position));
+        }
+        let has_moved = known.streaming
+            || self
+                .first_committed
+                .is_some_and(|first| known.committed > first);
+        // A witness that counted no rows joined a connector that was already streaming.
+        let joined = self
+            .options
+            .from
+            .or(self.ledger.snapshot.joined_late.then_some(start));
+        let signs = [
+            joined,
+            self.first_committed,
+            self.ledger.first_matched,
+            self.chain.first_commit.map(Position::before),
+        ];
+        signs
+            .into_iter()
+            .flatten()
+            .min()
+            .filter(|_| has_moved)
+            .map(Duty::FirstSign)
+    }
+
+    pub(super) fn judge(&mut self, at_end: bool) {
+        self.stream.drain();
+        let (ledger, mut peers) = self.ledger_and_peers();
+        ledger.sweep_unmatched(&mut peers, at_end);
+        let known = if self.stream.is_live() {
+            self.stream.readings.drained
+        } else {
+            self.known_now()
+        };
+        if self.options.from.is_some() {
+            self.ledger.snapshot.waive();
+        }
+        let duty = self.duty(known);
+        let mut judging = Judging {
+            dialect: self.dialect,
+            settings: &self.settings,
+            tables: &self.tables,
+            stream: &self.stream,
+            known,
+            witnessed: self.ledger.witnessed.clone(),
+            unnumbered: self.chain.unnumbered_through.is_some(),
+            book: &mut self.book,
+        };
+        if let Some(duty) = duty {
+            self.ledger.judge_absences(
+                &mut judging,
+                &Surroundings {
+                    chain: &self.chain,
+                    snapshots: &self.snapshots,
+                    duty,
+                },
+            );
+        }
+        if self.ledger.start().is_some() {
+            self.ledger.judge_snapshot(&self.snapshots, &mut judging);
+        }
+        self.beats.judge(&mut judging);
+        self.chain.judge(&mut judging);
+        self.judge_stale_keys(known);
+        self.settle_findings();
+
+        let settled = self.ledger.settled_through();
+        let is_past_snapshot = known
+            .snapshot
+            .is_some_and(|position| known.committed > position && settled >= position);
+        if is_past_snapshot && self.ledger.snapshot.is_settled(&self.snapshots) {
+            self.snapshots.release();
+        }
+        if settled != self.last_moved.0 || !self.is_waiting() {
+            self.last_moved = (settled, self.now_ms.unwrap_or_default());
+        }
+    }
+
+    fn judge_stale_keys(&mut self, known: Known) {
+        for lane in 0..self.stream.lanes.len() as LaneId {
+            let is_live = self.stream.is_live();
+            let history = &mut self.stream.lane_mut(lane).history;
+            let is_final = |stale: &crate::checkers::order::Stale| {
+                stale.abandoned
+                    || (is_live && known.serial > stale.reading && known.committed > stale.needed)
+            };
+            let stale: Vec<_> = history
+                .stale
+                .extract_if(.., |_, stale| is_final(stale))
+                .collect();
+            for (_, stale) in stale {
+                self.file_misordered(FindingKind::StaleKey, &stale.repeat, stale.needed, &[lane]);
+            }
+        }
+    }
+
+    pub(super) fn settle_findings(&mut self) {
+        self.book
+            .close_ranges(|floor| self.ledger.commit_after(floor));
+        let compaction_unknown = !self.stream.is_live() && !self.options.compacted;
+        self.book.settle(|finding| {
+            let outbox = finding
+                .tables
+                .iter()
+                .any(|name| self.tables.get(name).is_some_and(|table| table.outbox));
+            describe(
+                finding,
+                &Circumstances {
+                    dialect: self.dialect,
+                    outbox,
+                    compaction_unknown,
+                },
+            );
+        });
+    }
+}

@@ -1,0 +1,185 @@
+//! Reports and findings as text for people.
+
+use gapless_core::{Dialect, Finding, NamedChange, Position, Report, Verdict, Warning, count};
+
+/// The changes listed under one finding. JSON has them all.
+const MOST_LISTED: usize = 20;
+
+pub fn report(report: &Report) -> String {
+    let mut blocks = vec![format!("{}\n{}", headline(report), records(report))];
+    blocks.extend(
+        report
+            .findings
+            .iter()
+            .map(|one| finding(one, report.dialect)),
+    );
+    blocks.extend(report.warnings.iter().map(warning));
+    blocks.join("\n\n")
+}
+
+fn headline(report: &Report) -> String {
+    let show = |position| report.dialect.show(position);
+    let proven = report
+        .progress
+        .proven_from
+        .zip(report.progress.proven_through);
+    let proven = proven.filter(|(from, to)| from < to || report.verdict == Verdict::Complete);
+    let proven = proven.map(|(from, to)| format!("from {} to {}", show(from), show(to)));
+    let missing: u64 = report.findings.iter().map(Finding::missing_count).sum();
+    let lead = match report.verdict {
+        Verdict::Complete => {
+            return format!(
+                "complete: every change committed {} is in the stream, in order.",
+                proven.unwrap_or_default()
+            );
+        }
+        Verdict::Gap if missing > 0 => format!(
+            "gap: {} missing.",
+            count(missing, "change is", "changes are")
+        ),
+        Verdict::Gap => "gap: the stream skips or reorders changes.".into(),
+        Verdict::Unproven => {
+            "unproven: no gap is shown, but the evidence leaves something open.".into()
+        }
+    };
+    proven.map_or(lead.clone(), |range| {
+        format!("{lead} The stream is proven {range}.")
+    })
+}
+
+fn records(report: &Report) -> String {
+    let ops: Vec<_> = report
+        .ops
+        .iter()
+        .map(|(op, number)| format!("{number} {}", op.code()))
+        .collect();
+    let mut line = format!(
+        "Read {}",
+        count(report.ops.values().sum(), "event", "events")
+    );
+    if !ops.is_empty() {
+        line += &format!(" ({})", ops.join(", "));
+    }
+    if report.redelivered > 0 {
+        line += &format!(", {} of them redelivered", report.redelivered);
+    }
+    if report.handoff_replays > 0 {
+        line += &format!(
+            ". Streaming replayed {} that the snapshot held",
+            count(report.handoff_replays, "change", "changes")
+        );
+    }
+    line + "."
+}
+
+pub fn finding(finding: &Finding, dialect: Dialect) -> String {
+    let range = match (finding.from, finding.to) {
+        (Position::START, Position::START | Position::END) => String::new(),
+        (from, Position::END) => format!(", from {}", dialect.show(from)),
+        (Position::START, to) => format!(", up to {}", dialect.show(to)),
+        (from, to) => format!(", {} to {}", dialect.show(from), dialect.show(to)),
+    };
+    let resolution = finding
+        .resolution
+        .map(|resolution| format!(" ({resolution})"))
+        .unwrap_or_default();
+    let mut lines = vec![
+        format!("{} {}{range}{resolution}", finding.verdict, finding.kind),
+        format!("  {}", finding.summary),
+    ];
+    let mut field = |label: &str, values: Vec<String>| {
+        let labels = std::iter::once(label).chain(std::iter::repeat(""));
+        lines.extend(
+            labels
+                .zip(values)
+                .filter(|(_, value)| !value.is_empty())
+                .map(|(label, value)| format!("  {label:<11}{value}")),
+        );
+    };
+    field("tables", vec![finding.tables.join(", ")]);
+    let by_topic = finding
+        .partitions
+        .chunk_by(|one, other| one.topic == other.topic)
+        .map(|places| {
+            let numbers: Vec<_> = places
+                .iter()
+                .map(|place| place.partition.to_string())
+                .collect();
+            format!("{} [{}]", places[0].topic, numbers.join(", "))
+        });
+    field("partitions", vec![by_topic.collect::<Vec<_>>().join(", ")]);
+    field(
+        "evidence",
+        vec![
+            finding
+                .evidence
+                .iter()
+                .map(ToString::to_string)
+                .collect::<Vec<_>>()
+                .join(", "),
+        ],
+    );
+    let by_count = finding
+        .missing_rows
+        .iter()
+        .map(|(table, &rows)| format!("{} of {table}", count(rows, "row", "rows")));
+    field(
+        "missing",
+        by_count.chain(listed(&finding.missing, dialect)).collect(),
+    );
+    field("reordered", listed(&finding.reordered, dialect));
+    field("note", Vec::from_iter(finding.note.clone()));
+    field("next", vec![finding.advice.clone()]);
+    lines
+        .iter()
+        .map(|line| plain(line))
+        .collect::<Vec<_>>()
+        .join("\n")
+}
+
+fn listed(changes: &[NamedChange], dialect: Dialect) -> Vec<String> {
+    let line = |change: &NamedChange| {
+        let key = change
+            .key
+            .as_ref()
+            .map(|key| format!(" {key}"))
+            .unwrap_or_default();
+        let repaired = if change.repaired {
+            ", since brought up to date"
+        } else {
+            ""
+        };
+        format!(
+            "{} {}{key} at {}{repaired}",
+            change.op.code(),
+            change.table,
+            dialect.show(change.lsn)
+        )
+    };
+    let rest = changes
+        .len()
+        .checked_sub(MOST_LISTED)
+        .filter(|&rest| rest > 0);
+    let rest = rest.map(|rest| format!("and {rest} more, which --format json lists"));
+    changes
+        .iter()
+        .take(MOST_LISTED)
+        .map(line)
+        .chain(rest)
+        .collect()
+}
+
+pub fn warning(warning: &Warning) -> String {
+    format!(
+        "warning {}\n  {}\n  {:<11}{}",
+        warning.kind,
+        plain(&warning.summary),
+        "next",
+        warning.advice
+    )
+}
+
+/// Names and keys come from the data, and must not reach a terminal as control codes.
+pub fn plain(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
+}
