@@ -1,0 +1,3 @@
+//! Runs the Gapless validator on a live pipeline.
+
+pub mod connect;
