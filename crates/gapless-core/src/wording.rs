@@ -119,7 +119,7 @@ fn advice(kind: FindingKind) -> &'static str {
         | Kind::MissingChanges
         | Kind::Reordered
         | Kind::StaleKey => {
-            "Re-read the affected rows with an incremental snapshot (`gapless repair`), or every table if none is named."
+            "Re-read the affected rows with an incremental snapshot (`gapless repair`)."
         }
         Kind::MissingSnapshotRows => {
             "Snapshot the table again, and look for dropped records in the worker's log."

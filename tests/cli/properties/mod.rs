@@ -11,7 +11,12 @@ use proptest::test_runner::{Config, RngSeed};
 use self::subject::{Pipeline, change, healthy, pipelines};
 
 fn seeded() -> Config {
-    Config { cases: 12, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Config::default() }
+    Config {
+        cases: 12,
+        rng_seed: RngSeed::Fixed(2),
+        failure_persistence: None,
+        ..Config::default()
+    }
 }
 
 /// Choices that decide which partition goes next, and for how long.
@@ -68,13 +73,23 @@ proptest! {
 #[test]
 fn a_healthy_dump_that_lacks_a_topic_or_a_partition_is_unproven() {
     for pipeline in healthy() {
-        let places: BTreeSet<_> = pipeline.records.iter().map(|record| (&record.topic, record.partition)).collect();
+        let places: BTreeSet<_> = pipeline
+            .records
+            .iter()
+            .map(|record| (&record.topic, record.partition))
+            .collect();
         for (topic, partition) in places {
             for whole_topic in [false, true] {
-                let part = pipeline.keeping(|_, record| record.topic != *topic || !(whole_topic || record.partition == partition));
+                let part = pipeline.keeping(|_, record| {
+                    record.topic != *topic || !(whole_topic || record.partition == partition)
+                });
                 let context = format!("{} without {topic} {partition:?}", pipeline.name);
                 assert_eq!(part.check(false).verdict, Verdict::Unproven, "{context}");
-                let expected = if part.lacks_a_change_of(pipeline) { Verdict::Unproven } else { Verdict::Complete };
+                let expected = if part.lacks_a_change_of(pipeline) {
+                    Verdict::Unproven
+                } else {
+                    Verdict::Complete
+                };
                 assert_eq!(part.check(true).verdict, expected, "{context}");
             }
         }
@@ -86,13 +101,27 @@ fn sandwiched(pipeline: &Pipeline) -> impl Iterator<Item = usize> {
     let step = pipeline.records.len() / 150 + 1;
     (0..pipeline.records.len()).step_by(step).filter(|&index| {
         let record = &pipeline.records[index];
-        let same_place = |other: &&gapless_core::Record| (&other.topic, other.partition) == (&record.topic, record.partition);
-        let is_streamed = |record| change(record).is_some_and(|change| change.op != Op::Read && change.key.is_some());
-        let later_transaction = |other| change(other).map(|other| other.transaction) != change(record).map(|own| own.transaction);
+        let same_place = |other: &&gapless_core::Record| {
+            (&other.topic, other.partition) == (&record.topic, record.partition)
+        };
+        let is_streamed = |record| {
+            change(record).is_some_and(|change| change.op != Op::Read && change.key.is_some())
+        };
+        let later_transaction = |other| {
+            change(other).map(|other| other.transaction)
+                != change(record).map(|own| own.transaction)
+        };
         is_streamed(record)
-            && pipeline.keeping(|other, _| other != index).lacks_a_change_of(pipeline)
-            && pipeline.records[..index].iter().any(|other| same_place(&other))
-            && pipeline.records[index + 1..].iter().filter(same_place).any(|other| is_streamed(other) && later_transaction(other))
+            && pipeline
+                .keeping(|other, _| other != index)
+                .lacks_a_change_of(pipeline)
+            && pipeline.records[..index]
+                .iter()
+                .any(|other| same_place(&other))
+            && pipeline.records[index + 1..]
+                .iter()
+                .filter(same_place)
+                .any(|other| is_streamed(other) && later_transaction(other))
     })
 }
 
@@ -105,37 +134,74 @@ fn one_record_dropped_behind_a_barrier_is_a_gap_that_names_it() {
             let part = pipeline.keeping(|other, _| other != index);
             let report = part.check(true);
             let missing = report.findings.iter().flat_map(|finding| &finding.missing);
-            let missing: Vec<_> = missing.map(|change| (&change.table, change.op, &change.key, Some(change.lsn))).collect();
-            let context = format!("{} without record {index}: {:#?}", pipeline.name, report.findings);
+            let missing: Vec<_> = missing
+                .map(|change| (&change.table, change.op, &change.key, Some(change.lsn)))
+                .collect();
+            let context = format!(
+                "{} without record {index}: {:#?}",
+                pipeline.name, report.findings
+            );
             if part.is_partition_certain(&pipeline.records[index]) {
-                assert_eq!(missing, [(&dropped.table, dropped.op, &dropped.key, dropped.position)], "{context}");
+                assert_eq!(
+                    missing,
+                    [(&dropped.table, dropped.op, &dropped.key, dropped.position)],
+                    "{context}"
+                );
                 assert_eq!(report.verdict, Verdict::Gap, "{context}");
                 named += 1;
             }
             assert_ne!(report.verdict, Verdict::Complete, "{context}");
 
             let alone = part.check(false);
-            if dropped.table_order.is_some() && part.every_partition_passes(&pipeline.records[index]) {
-                let rows: Vec<_> = alone.findings.iter().flat_map(|finding| &finding.missing_rows).collect();
-                assert!(rows.contains(&(&dropped.table, &1)), "{} without record {index}: {:#?}", pipeline.name, alone.findings);
+            if dropped.table_order.is_some()
+                && part.every_partition_passes(&pipeline.records[index])
+            {
+                let rows: Vec<_> = alone
+                    .findings
+                    .iter()
+                    .flat_map(|finding| &finding.missing_rows)
+                    .collect();
+                assert!(
+                    rows.contains(&(&dropped.table, &1)),
+                    "{} without record {index}: {:#?}",
+                    pipeline.name,
+                    alone.findings
+                );
                 counted += 1;
             }
         }
     }
-    assert!(named > 200 && counted > 100, "only {named} and {counted} cases");
+    assert!(
+        named > 200 && counted > 100,
+        "only {named} and {counted} cases"
+    );
 }
 
 #[test]
 fn a_dropped_snapshot_row_is_never_complete() {
     let mut gaps = 0;
     for pipeline in healthy() {
-        let is_row = |index: &usize| change(&pipeline.records[*index]).is_some_and(|row| row.op == Op::Read && row.position.is_some());
+        let is_row = |index: &usize| {
+            change(&pipeline.records[*index])
+                .is_some_and(|row| row.op == Op::Read && row.position.is_some())
+        };
         for index in (0..pipeline.records.len()).filter(is_row).take(40) {
             let part = pipeline.keeping(|other, _| other != index);
             let report = part.check(true);
-            assert!(report.verdict != Verdict::Complete || !part.lacks_a_change_of(pipeline), "{} without record {index}", pipeline.name);
-            for finding in report.findings.iter().filter(|finding| finding.verdict == Verdict::Gap) {
-                assert_eq!((finding.kind, finding.missing_count()), (FindingKind::MissingSnapshotRows, 1));
+            assert!(
+                report.verdict != Verdict::Complete || !part.lacks_a_change_of(pipeline),
+                "{} without record {index}",
+                pipeline.name
+            );
+            for finding in report
+                .findings
+                .iter()
+                .filter(|finding| finding.verdict == Verdict::Gap)
+            {
+                assert_eq!(
+                    (finding.kind, finding.missing_count()),
+                    (FindingKind::MissingSnapshotRows, 1)
+                );
                 gaps += 1;
             }
         }
@@ -149,20 +215,38 @@ fn two_changes_of_one_key_swapped_are_a_gap() {
     for pipeline in healthy().filter(|pipeline| pipeline.check(false).redelivered == 0) {
         for first in sandwiched(pipeline) {
             let own = change(&pipeline.records[first]).unwrap();
-            let same_key = |other: &gapless_core::Record| {
-                matches!(&other.body, Body::Change(other) if (&other.table, &other.key) == (&own.table, &own.key) && other.op != Op::Read)
-            };
-            let Some(second) = (first + 1..pipeline.records.len()).find(|&index| same_key(&pipeline.records[index])) else { continue };
-            let swapped = pipeline.swapped(first, second);
-            for with_source in [false, true] {
-                let report = swapped.check(with_source);
-                let context = format!("{} with {first} and {second} swapped: {:#?}", pipeline.name, report.findings);
-                let reordered = report.findings.iter().flat_map(|finding| &finding.reordered);
-                assert!(reordered.map(|change| &change.key).any(|key| *key == own.key), "{context}");
-                assert!(report.findings.iter().all(|finding| finding.missing_count() == 0), "{context}");
+            let same_key = |other: &gapless_core::Record| matches!(&other.body, Body::Change(other) if (&other.table, &other.key) == (&own.table, &own.key) && other.op != Op::Read);
+            let seconds = (first + 1..pipeline.records.len())
+                .filter(|&index| same_key(&pipeline.records[index]))
+                .take(3);
+            for (second, with_source) in
+                seconds.flat_map(|second| [(second, false), (second, true)])
+            {
+                let report = pipeline.swapped(first, second).check(with_source);
+                let context = format!(
+                    "{} with {first} and {second} swapped: {:#?}",
+                    pipeline.name, report.findings
+                );
+                let reordered = report
+                    .findings
+                    .iter()
+                    .flat_map(|finding| &finding.reordered);
+                assert!(
+                    reordered
+                        .map(|change| &change.key)
+                        .any(|key| *key == own.key),
+                    "{context}"
+                );
+                assert!(
+                    report
+                        .findings
+                        .iter()
+                        .all(|finding| finding.missing_count() == 0),
+                    "{context}"
+                );
                 assert_eq!(report.verdict, Verdict::Gap, "{context}");
+                swaps += usize::from(with_source);
             }
-            swaps += 1;
         }
     }
     assert!(swaps > 50, "only {swaps} cases");

@@ -18,8 +18,12 @@ pub struct Pipeline {
 }
 
 static PIPELINES: LazyLock<Vec<Pipeline>> = LazyLock::new(|| {
-    let with_source = captures().into_iter().filter(|(_, expected)| expected["with_source"].is_string());
-    with_source.map(|(folder, expected)| Pipeline::read(&folder, expected["with_source"] == "complete")).collect()
+    let with_source = captures()
+        .into_iter()
+        .filter(|(_, expected)| expected["with_source"].is_string());
+    with_source
+        .map(|(folder, expected)| Pipeline::read(&folder, expected["with_source"] == "complete"))
+        .collect()
 });
 
 pub fn pipelines() -> &'static [Pipeline] {
@@ -31,7 +35,11 @@ pub fn healthy() -> impl Iterator<Item = &'static Pipeline> {
 }
 
 pub fn change(record: &Record) -> Option<&Change> {
-    if let Body::Change(change) = &record.body { Some(change) } else { None }
+    if let Body::Change(change) = &record.body {
+        Some(change)
+    } else {
+        None
+    }
 }
 
 impl Pipeline {
@@ -39,8 +47,15 @@ impl Pipeline {
         let mut decoder = Decoder::new(None);
         Self {
             name: folder.file_name().unwrap().to_string_lossy().into(),
-            records: read_raw_dump(folder.join("stream.jsonl")).unwrap().iter().map(|raw| decoder.decode(raw)).collect(),
-            source: SourceLog::open(folder.join("source.jsonl")).unwrap().map(Result::unwrap).collect(),
+            records: read_raw_dump(folder.join("stream.jsonl"))
+                .unwrap()
+                .iter()
+                .map(|raw| decoder.decode(raw))
+                .collect(),
+            source: SourceLog::open(folder.join("source.jsonl"))
+                .unwrap()
+                .map(Result::unwrap)
+                .collect(),
             is_healthy,
         }
     }
@@ -52,12 +67,21 @@ impl Pipeline {
     /// Feeds the validator as `check` does, and replaces it by its checkpoint after the chosen steps.
     pub fn check_restoring(&self, with_source: bool, restores: impl Fn(usize) -> bool) -> Report {
         let mut validator = Validator::new(Options::default());
-        let mut source = self.source.iter().filter(|_| with_source).cloned().map(Evidence::Source);
+        let mut source = self
+            .source
+            .iter()
+            .filter(|_| with_source)
+            .cloned()
+            .map(Evidence::Source);
         let mut records = self.records.iter().cloned().map(Evidence::Record);
         for step in 0.. {
             // After the start, lines come only every other step, so that records often have to wait for them.
-            let line = (step % 2 == 0 && validator.wants_source()).then(|| source.next()).flatten();
-            let Some(evidence) = line.or_else(|| records.next()).or_else(|| source.next()) else { break };
+            let line = (step % 2 == 0 && validator.wants_source())
+                .then(|| source.next())
+                .flatten();
+            let Some(evidence) = line.or_else(|| records.next()).or_else(|| source.next()) else {
+                break;
+            };
             validator.handle(evidence).unwrap();
             if restores(step) {
                 validator = Validator::restore(&validator.checkpoint()).unwrap();
@@ -67,18 +91,28 @@ impl Pipeline {
     }
 
     fn with(&self, records: Vec<Record>) -> Self {
-        Self { records, name: self.name.clone(), source: self.source.clone(), ..*self }
+        Self {
+            records,
+            name: self.name.clone(),
+            source: self.source.clone(),
+            ..*self
+        }
     }
 
     pub fn keeping(&self, keep: impl Fn(usize, &Record) -> bool) -> Self {
-        let kept = self.records.iter().enumerate().filter(|(index, record)| keep(*index, record));
+        let kept = self
+            .records
+            .iter()
+            .enumerate()
+            .filter(|(index, record)| keep(*index, record));
         self.with(kept.map(|(_, record)| record.clone()).collect())
     }
 
     pub fn swapped(&self, first: usize, second: usize) -> Self {
         let mut records = self.records.clone();
         records.swap(first, second);
-        (records[first].offset, records[second].offset) = (records[second].offset, records[first].offset);
+        (records[first].offset, records[second].offset) =
+            (records[second].offset, records[first].offset);
         self.with(records)
     }
 
@@ -86,11 +120,17 @@ impl Pipeline {
     pub fn interleaved(&self, choices: &[(usize, usize)]) -> Self {
         let mut partitions: BTreeMap<_, VecDeque<_>> = BTreeMap::new();
         for record in &self.records {
-            partitions.entry((&record.topic, record.partition)).or_default().push_back(record.clone());
+            partitions
+                .entry((&record.topic, record.partition))
+                .or_default()
+                .push_back(record.clone());
         }
-        let (mut partitions, mut records): (Vec<_>, _) = (partitions.into_values().collect(), Vec::new());
+        let (mut partitions, mut records): (Vec<_>, _) =
+            (partitions.into_values().collect(), Vec::new());
         for &(pick, length) in choices.iter().cycle() {
-            let Some(pick) = pick.checked_rem(partitions.len()) else { break };
+            let Some(pick) = pick.checked_rem(partitions.len()) else {
+                break;
+            };
             let length = length.min(partitions[pick].len());
             records.extend(partitions[pick].drain(..length));
             partitions.retain(|partition| !partition.is_empty());
@@ -101,7 +141,16 @@ impl Pipeline {
     fn changes(&self) -> BTreeSet<(&str, Op, Option<&str>, u64)> {
         let changes = self.records.iter().filter_map(change);
         let key = |change| Option::as_ref(change).map(gapless_core::Key::as_str);
-        changes.filter_map(|change| Some((change.table.as_str(), change.op, key(&change.key), change.position?.0))).collect()
+        changes
+            .filter_map(|change| {
+                Some((
+                    change.table.as_str(),
+                    change.op,
+                    key(&change.key),
+                    change.position?.0,
+                ))
+            })
+            .collect()
     }
 
     pub fn lacks_a_change_of(&self, whole: &Self) -> bool {
@@ -109,26 +158,45 @@ impl Pipeline {
     }
 
     fn of_topic(&self, record: &Record) -> impl Iterator<Item = &Record> {
-        self.records.iter().filter(move |other| other.topic == record.topic)
+        self.records
+            .iter()
+            .filter(move |other| other.topic == record.topic)
     }
 
     /// The partition counts that the keys of the record's topic allow.
     fn fitting_counts(&self, record: &Record) -> Vec<u32> {
-        let fits = |count: &u32| self.of_topic(record).all(|other| other.key_bytes.as_ref().is_none_or(|key| Some(key.hash % count) == other.partition));
+        let fits = |count: &u32| {
+            self.of_topic(record).all(|other| {
+                other
+                    .key_bytes
+                    .as_ref()
+                    .is_none_or(|key| Some(key.hash % count) == other.partition)
+            })
+        };
         (1..=4096).filter(fits).collect()
     }
 
     pub fn is_partition_certain(&self, record: &Record) -> bool {
-        self.fitting_counts(record).iter().all(|count| Some(record.key_bytes.as_ref().unwrap().hash % count) == record.partition)
+        self.fitting_counts(record)
+            .iter()
+            .all(|count| Some(record.key_bytes.as_ref().unwrap().hash % count) == record.partition)
     }
 
     /// Whether each partition of the record's topic has a change from a transaction that committed later.
     pub fn every_partition_passes(&self, record: &Record) -> bool {
         let place = |record| {
-            let xid = change(record).filter(|change| change.op != Op::Read)?.transaction?;
-            self.source.iter().position(|line| matches!(line, SourceLine::Commit { xid: other, .. } if *other == xid))
+            let xid = change(record)
+                .filter(|change| change.op != Op::Read)?
+                .transaction?;
+            self.source.iter().position(
+                |line| matches!(line, SourceLine::Commit { xid: other, .. } if *other == xid),
+            )
         };
-        let later: BTreeSet<_> = self.of_topic(record).filter(|other| place(other) > place(record)).map(|other| other.partition).collect();
+        let later: BTreeSet<_> = self
+            .of_topic(record)
+            .filter(|other| place(other) > place(record))
+            .map(|other| other.partition)
+            .collect();
         self.fitting_counts(record) == [later.len() as u32]
     }
 }

@@ -15,6 +15,7 @@ struct Partition {
     table: Option<Name>,
     /// The positions of snapshot rows, changes and heartbeats.
     seen: RangeSet<u64>,
+    first_snapshot_row: Option<u64>,
     last_snapshot_row: Option<u64>,
     first_change: Option<u64>,
     highest_change: u64,
@@ -61,6 +62,7 @@ impl Dense {
         if let Some(change) = change {
             state.table.get_or_insert_with(|| change.table.clone());
             if change.op == Op::Read {
+                state.first_snapshot_row.get_or_insert(position);
                 state.last_snapshot_row = state.last_snapshot_row.max(Some(position));
                 self.snapshot_end = self
                     .snapshot_end
@@ -170,7 +172,9 @@ impl Dense {
         let end = seen.last().map_or(own.end, |last| last.end);
         let start = options
             .from
-            .map_or(own.start, |from| from.0.saturating_add(1));
+            .map(|from| from.after().0)
+            .or(state.first_snapshot_row)
+            .unwrap_or(own.start);
         let anchor = state
             .last_snapshot_row
             .filter(|_| self.snapshot_end.is_some());

@@ -223,7 +223,8 @@ impl Validator {
             .collect();
         let mut awaited: SmallVec<[_; 2]> = counts.clone();
         awaited.retain(|&mut (table, _)| {
-            !self.tables[table].outbox && !(routes_unknown && self.tables[table].topics.is_empty())
+            let table = &self.tables[table];
+            !(table.outbox || (routes_unknown && table.topics.is_empty()))
         });
         let repeat = marker.position.is_some_and(|commit| commit <= passed);
         let began_twice =
