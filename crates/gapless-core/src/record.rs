@@ -138,6 +138,7 @@ pub struct Change {
     pub snapshot: SnapshotMarker,
     /// The xid, or a hash of another database's transaction id. Equal to its markers' [`Marker::transaction`].
     pub transaction: Option<u64>,
+    pub gtid: Option<Gtid>,
     /// `transaction.data_collection_order`, when transaction metadata is on.
     pub table_order: Option<u64>,
     /// The high 64 bits of the `runId` header, a UUID that rises with the task's start time.

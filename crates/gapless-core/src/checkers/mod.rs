@@ -3,6 +3,7 @@
 pub mod beats;
 pub mod chain;
 pub mod dense;
+pub mod gtid;
 pub mod order;
 pub mod placement;
 pub mod slots;

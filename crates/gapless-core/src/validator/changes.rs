@@ -142,6 +142,10 @@ impl Validator {
             None
         };
         self.snapshots.observe_streamed(change, previous);
+        if let Some(gtid) = &change.gtid {
+            self.gtids
+                .observe_row(gtid, floor, change.run, &self.stream);
+        }
         self.chain.observe_row(&arrival, change, outcome.novelty);
         if change.op == Op::Message {
             return;

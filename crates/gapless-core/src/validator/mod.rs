@@ -15,6 +15,7 @@ use crate::book::Book;
 use crate::checkers::beats::Beats;
 use crate::checkers::chain::Chain;
 use crate::checkers::dense::Dense;
+use crate::checkers::gtid::Gtids;
 use crate::checkers::placement::Placement;
 use crate::checkers::slots::Slots;
 use crate::checkers::snapshot::Snapshots;
@@ -38,6 +39,7 @@ pub struct Validator {
     ledger: Ledger,
     snapshots: Snapshots,
     chain: Chain,
+    gtids: Gtids,
     beats: Beats,
     placement: Placement,
     slots: Slots,

@@ -79,6 +79,9 @@ impl Validator {
                 self.redelivered +=
                     u64::from(!ledger.receive_event(routed, topic, lane, &mut peers));
             }
+            Body::Notice {
+                gtid: Some(gtid), ..
+            } => self.gtids.observe(gtid, &self.stream),
             Body::Heartbeat { .. } => self.heartbeats += 1,
             Body::Unreadable(reason) => self.handle_unreadable(record, lane, reason),
             Body::Marker(_) | Body::Tombstone | Body::Notice { .. } => {}
@@ -211,7 +214,11 @@ impl Validator {
         self.stream.marker_topic = Some(spot.topic);
         let passed = self.stream.lane(spot.lane).passed.position;
         let Some(counts) = &marker.counts else {
-            return self.chain.observe_begin(marker.transaction, passed);
+            // MariaDB begins statements that never end, which the chain would keep for ever.
+            return match &marker.gtid {
+                Some(gtid) => self.gtids.observe(gtid, &self.stream),
+                None => self.chain.observe_begin(marker.transaction, passed),
+            };
         };
         // The router drops an outbox's deletes, and a logical message belongs to no table.
         let routes_unknown = self.ledger.has_events() && self.settings.outbox.is_none();
@@ -226,7 +233,20 @@ impl Validator {
             let table = &self.tables[table];
             !(table.outbox || (routes_unknown && table.topics.is_empty()))
         });
-        let repeat = marker.position.is_some_and(|commit| commit <= passed);
+        let repeat = match &marker.gtid {
+            Some(gtid) => {
+                let floor = self.chain.highest_floor(marker.transaction);
+                self.gtids.observe_end(
+                    gtid,
+                    marker.transaction,
+                    floor,
+                    !awaited.is_empty(),
+                    spot.lane,
+                    &self.stream,
+                )
+            }
+            None => marker.position.is_some_and(|commit| commit <= passed),
+        };
         let began_twice =
             self.chain
                 .observe_end(marker.transaction, marker.position, &awaited, repeat);

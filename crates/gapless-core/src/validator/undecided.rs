@@ -213,6 +213,7 @@ impl Validator {
         general.summary = shown.join(" ");
 
         let mut findings = vec![general];
+        findings.extend(self.gtids.undecided(self.dialect, &self.stream));
         if let Some(initial) = self
             .snapshots
             .initial()

@@ -94,6 +94,7 @@ impl Validator {
             self.ledger.judge_snapshot(&self.snapshots, &mut judging);
         }
         self.beats.judge(&mut judging);
+        self.gtids.judge(&mut self.chain, &mut judging);
         self.chain.judge(&mut judging);
         self.judge_stale_keys(known);
         self.settle_findings();

@@ -158,6 +158,7 @@ impl Reading<'_, '_> {
             previous_commit,
             snapshot,
             transaction: id.map(|id| place::transaction(id).0),
+            gtid: source.gtid.token().and_then(place::gtid),
             table_order: fields.table_order.u64(),
             run: (self.view.header("__debezium.context.runId"))
                 .and_then(|run| place::run(header_value(run).0)),
@@ -213,6 +214,7 @@ impl Reading<'_, '_> {
             .token()
             .ok_or("this transaction marker has no `id`")?;
         let (transaction, position) = place::transaction(id);
+        let position = position.or_else(|| place::in_transaction_id(id));
         let topic = self.view.topic.as_deref().unwrap_or_default();
         self.connector = topic
             .strip_suffix(self.rules.transaction_suffix.as_bytes())

@@ -59,14 +59,11 @@ pub(super) fn place(dialect: Dialect, source: &Source<'_>) -> (Option<Position>,
                     .map_or(PreviousCommit::Unknown, PreviousCommit::At),
             );
         }
-        Dialect::MySql | Dialect::MariaDb => (source.file.token())
-            .and_then(|file| parse_u64(file.rsplit(|byte| *byte == b'.').next()?))
-            // MariaDB 11.4 and later can leave an event's position at zero.
-            .and_then(|file| halves(file, number.filter(|offset| *offset > 0)?)),
-        Dialect::SqlServer => source.commit.token().and_then(|lsn| {
-            let mut groups = lsn.split(|byte| *byte == b':').map(hexadecimal);
-            halves(groups.next()??, groups.next()??)
-        }),
+        Dialect::MySql | Dialect::MariaDb => source
+            .file
+            .token()
+            .and_then(|file| in_binlog(file, number?)),
+        Dialect::SqlServer => source.commit.token().and_then(sql_server_lsn),
         Dialect::MongoDb => source
             .time_ms
             .u64()
@@ -76,6 +73,33 @@ pub(super) fn place(dialect: Dialect, source: &Source<'_>) -> (Option<Position>,
         position,
         position.map_or(PreviousCommit::Unknown, PreviousCommit::At),
     )
+}
+
+fn halves(high: u64, low: u64) -> Option<Position> {
+    (high | low <= u32::MAX.into()).then_some(Position(high << 32 | low))
+}
+
+/// MariaDB 11.4 and later can leave an event's offset at zero.
+fn in_binlog(file: &[u8], offset: u64) -> Option<Position> {
+    halves(
+        parse_u64(file.rsplit(|byte| *byte == b'.').next()?)?,
+        offset,
+    )
+    .filter(|_| offset > 0)
+}
+
+fn sql_server_lsn(lsn: &[u8]) -> Option<Position> {
+    let mut groups = lsn.split(|byte| *byte == b':').map(hexadecimal);
+    let (file, block, _slot) = (groups.next()??, groups.next()??, groups.next()??);
+    halves(file, block)
+}
+
+/// Without GTIDs, MySQL names a transaction `file=binlog.000002,pos=690`. SQL Server names it by its commit.
+pub(super) fn in_transaction_id(id: &[u8]) -> Option<Position> {
+    match str::from_utf8(id).ok()?.split_once(",pos=") {
+        Some((file, offset)) => in_binlog(file.as_bytes(), offset.parse().ok()?),
+        None => sql_server_lsn(id),
+    }
 }
 
 /// Reads the first element of `sequence`, which is a JSON array in a JSON string.

@@ -15,7 +15,8 @@ pub(crate) struct Chunk {
     /// It keeps its length when reused, so that it need not be zeroed again.
     buffer: Vec<u8>,
     length: usize,
-    has_documents: bool,
+    /// Its records may span lines.
+    pub has_documents: bool,
 }
 
 /// One record's text.
@@ -168,9 +169,12 @@ pub(crate) fn is_status_line(line: &[u8]) -> bool {
         [] | [b'[', b'2', b'0', _, _, b'-', ..]
             | [b'%', b'0'..=b'7', b'|', ..]
             | [b'/', b'*', .., b'*', b'/']
-    ) || starts
-        .iter()
-        .any(|start| line.starts_with(start.as_bytes()))
+    ) || line
+        .trim_ascii_end()
+        .ends_with(b"terminating consumer process:")
+        || starts
+            .iter()
+            .any(|start| line.starts_with(start.as_bytes()))
 }
 
 /// Whether the input is pretty-printed or a JSON array, by its first line that can tell.

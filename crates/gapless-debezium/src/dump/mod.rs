@@ -10,7 +10,7 @@ use std::path::Path;
 use gapless_core::{Body, Record};
 
 use crate::input::{self, InputError};
-use crate::json::{self, JsonError};
+use crate::json::{self, Json, JsonError};
 use crate::raw::RecordView;
 use crate::{Decoder, RawRecord, RegistryUnavailable};
 use chunks::{Chunk, Chunker, Piece, is_status_line};
@@ -24,8 +24,8 @@ pub struct DumpSummary {
     pub records: u64,
     pub unreadable: u64,
     pub first_unreadable: Option<InputError>,
-    /// The file stops in the middle of a record, which was left out.
-    pub cut_off: Option<InputError>,
+    /// What was left out as being no record: a last line that is cut off, and the first stray text between records.
+    pub left_out: Vec<InputError>,
 }
 
 /// Decodes a dump of any form on several threads, and hands over its records in order. `-` is standard input.
@@ -62,15 +62,24 @@ pub fn read_dump<E: From<InputError>>(
         if let Some((line, outage)) = batch.outage {
             return Err(place(line, &outage.to_string()).into());
         }
-        summary.cut_off = batch
-            .cut_off
-            .map(|line| place(line, "the last record is cut off, and was left out"));
+        let stray = batch.stray.filter(|_| summary.left_out.is_empty());
+        summary.left_out.extend(stray.map(|line| {
+            place(
+                line,
+                "text that is no record was left out, here and wherever it follows",
+            )
+        }));
+        summary.left_out.extend(
+            batch
+                .cut_off
+                .map(|line| place(line, "the last record is cut off, and was left out")),
+        );
         summary.records += batch.records.len() as u64;
         batch.records.into_iter().try_for_each(&mut accept)?;
         first_line += batch.lines;
     }
     if batches.was_cut() {
-        summary.cut_off = Some(InputError::new(
+        summary.left_out.push(InputError::new(
             path,
             Some(first_line),
             "the compressed data is cut off here",
@@ -110,6 +119,7 @@ struct Batch {
     /// The index and the line of each unreadable record.
     unreadable: Vec<(usize, u64)>,
     cut_off: Option<u64>,
+    stray: Option<u64>,
     outage: Option<(u64, RegistryUnavailable)>,
 }
 
@@ -123,13 +133,19 @@ impl Batch {
             if batch.outage.is_none()
                 && (piece.text.starts_with(b"{") || !is_status_line(piece.text))
             {
-                batch.add(&piece, decoder, buffers);
+                batch.add(chunk, &piece, decoder, buffers);
             }
         });
         batch
     }
 
-    fn add(&mut self, piece: &Piece<'_>, decoder: &mut Decoder, buffers: &mut Buffers) {
+    fn add(
+        &mut self,
+        chunk: &Chunk,
+        piece: &Piece<'_>,
+        decoder: &mut Decoder,
+        buffers: &mut Buffers,
+    ) {
         let mut view = RecordView::default();
         let decoded = match line::read(piece.text, buffers, &mut view) {
             Ok(()) => decoder.decode_view(&view),
@@ -138,6 +154,9 @@ impl Batch {
         match decoded {
             Ok(record) if piece.is_unterminated && is_cut_off(piece, &view, &record) => {
                 self.cut_off = Some(piece.line)
+            }
+            Ok(record) if chunk.has_documents && is_stray(piece, &record) => {
+                self.stray = self.stray.or(Some(piece.line));
             }
             Ok(record) => {
                 if matches!(record.body, Body::Unreadable(_)) {
@@ -160,4 +179,18 @@ fn is_cut_off(piece: &Piece<'_>, view: &RecordView<'_>, record: &Record) -> bool
         Body::Unreadable(_) => json::parse(piece.text) == Err(JsonError::CutOff),
         _ => piece.text.ends_with(b"\t"),
     }
+}
+
+/// Pretty-printed records are often pasted from a console or a log, with its labels and the records' keys in between.
+fn is_stray(piece: &Piece<'_>, record: &Record) -> bool {
+    let is_key = |value: Json<'_>| {
+        value
+            .get("schema")
+            .get("name")
+            .token()
+            .is_some_and(|name| name.ends_with(b".Key"))
+    };
+    matches!(record.body, Body::Unreadable(_))
+        && (!piece.text.iter().any(|byte| b"\"{}".contains(byte))
+            || json::parse(piece.text).is_ok_and(is_key))
 }

@@ -171,6 +171,22 @@ impl Chain {
         self.open.contains_key(&id) || matches!(self.halves.get(&id), Some(Half::Begin { .. }))
     }
 
+    pub fn highest_floor(&self, id: u64) -> Option<Position> {
+        self.open.get(&id)?.highest_floor
+    }
+
+    /// Gives a place to a transaction that has neither rows nor a position in its END.
+    pub fn place_between(&mut self, id: u64, after: Position, before: Position) {
+        if let Some(transaction) = self
+            .open
+            .get_mut(&id)
+            .filter(|open| open.highest_floor.is_none())
+        {
+            (transaction.start, transaction.commit) =
+                (Some((after, Link::Loose)), Some(before.before()));
+        }
+    }
+
     pub fn needs_tidying(&self) -> bool {
         self.links.segments() + self.halves.len() > self.tidy_at.max(4096)
             || self.open.len() > MOST_OPEN

@@ -41,8 +41,8 @@ impl Input {
             let summary = read_dump(path, &decoder, &mut accept)?;
             readable += summary.records - summary.unreadable;
             first_unreadable = first_unreadable.or(summary.first_unreadable);
-            if let Some(cut_off) = summary.cut_off {
-                eprintln!("warning: {cut_off}");
+            for left_out in summary.left_out {
+                eprintln!("warning: {left_out}");
             }
         }
         match first_unreadable {

@@ -9,7 +9,7 @@ use std::process::ExitCode;
 
 use anyhow::ensure;
 use gapless_core::{Body, Finding, Name, Op, Options, Position, Progress, Report, Verdict};
-use gapless_debezium::{ConnectorConfig, SourceLog};
+use gapless_debezium::{ConnectorConfig, LACKS_OP, SourceLog};
 use serde::Serialize;
 
 use self::connectors::Connectors;
@@ -97,7 +97,10 @@ impl Check {
         let mut connectors = Connectors::new(options, config.as_ref(), source_log)?;
         let mut unreadable = 0;
         self.input.read(config.as_ref(), |record| {
-            if let Body::Unreadable(reason) = &record.body {
+            // A flattened row without its operation is well-formed, and only unproven.
+            if let Body::Unreadable(reason) = &record.body
+                && !reason.ends_with(LACKS_OP)
+            {
                 unreadable += 1;
                 if unreadable <= MOST_NAMED_ERRORS {
                     eprintln!("error: {reason}");
