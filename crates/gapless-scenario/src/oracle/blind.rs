@@ -1,0 +1,143 @@
+//! The stretches over which no validator can decide, because the evidence is gone.
+
+use std::collections::BTreeMap;
+
+use gapless_core::{Op, Position};
+
+use super::history::History;
+use crate::{Delivery, Fate, Stretch};
+
+pub struct Blind {
+    pub stretches: Vec<Stretch>,
+    /// The initial snapshot's rows cannot be counted against the source.
+    pub snapshot: bool,
+}
+
+impl Blind {
+    pub fn new(history: &History) -> Self {
+        let truth = history.truth;
+        let counted = truth
+            .witnessed
+            .first()
+            .is_some_and(|first| first.from <= history.base && history.base <= first.to);
+        let mut blind = Self {
+            stretches: Vec::new(),
+            snapshot: history.initial_is_hidden || !counted,
+        };
+        let mut covered_to = truth
+            .witnessed
+            .first()
+            .filter(|_| counted)
+            .map_or(Position::START, |first| first.from);
+        for witnessed in &truth.witnessed {
+            if witnessed.from > covered_to || witnessed != &truth.witnessed[0] {
+                blind.stretches.push(Stretch {
+                    from: covered_to,
+                    to: witnessed.from,
+                });
+            }
+            covered_to = witnessed.to;
+        }
+        if covered_to < Position::END {
+            blind.stretches.push(Stretch {
+                from: covered_to,
+                to: Position::END,
+            });
+        }
+        if truth.deliveries.iter().any(is_destroyed) {
+            let mut partitions: BTreeMap<_, Vec<&Delivery>> = BTreeMap::new();
+            for delivery in &truth.deliveries {
+                partitions
+                    .entry((&delivery.topic, delivery.partition))
+                    .or_default()
+                    .push(delivery);
+            }
+            partitions
+                .values()
+                .for_each(|deliveries| blind.note_destroyed(history, deliveries));
+        }
+        if blind.snapshot {
+            let last = truth
+                .snapshots
+                .iter()
+                .map(|snapshot| snapshot.position)
+                .max()
+                .filter(|_| history.initial_is_hidden);
+            blind.stretches.push(Stretch {
+                from: Position::START,
+                to: last.unwrap_or(history.base),
+            });
+        }
+        // No barrier stands behind a loss that the connector has not committed past.
+        let settled = truth
+            .settled
+            .iter()
+            .map(|(_, position)| *position)
+            .max()
+            .unwrap_or_default();
+        if history
+            .changes
+            .iter()
+            .any(|change| change.is_lost() && change.commit > settled)
+        {
+            blind.stretches.push(Stretch {
+                from: settled,
+                to: Position::END,
+            });
+        }
+        blind
+    }
+
+    /// Each run of destroyed records hides what lies between its surviving neighbours.
+    fn note_destroyed(&mut self, history: &History, deliveries: &[&Delivery]) {
+        let mut previous = Position::START;
+        let mut open: Option<Stretch> = None;
+        for delivery in deliveries {
+            let streamed = delivery
+                .row
+                .filter(|row| row.op != Op::Read)
+                .and_then(|row| history.change_of(row));
+            let span = streamed.map(|change| history.changes[change].span);
+            if is_destroyed(delivery) {
+                self.snapshot |= delivery.snapshot.is_some() || previous == Position::START;
+                open.get_or_insert(Stretch {
+                    from: previous,
+                    to: previous,
+                });
+            }
+            let Some(span) = span else { continue };
+            if let Some(stretch) = &mut open {
+                *stretch = Stretch {
+                    from: stretch.from.min(span.from),
+                    to: stretch.to.max(span.to),
+                };
+            }
+            if delivery.fate == Fate::Kept
+                || (delivery.fate == Fate::Expired && delivery.read_at.is_some())
+            {
+                self.stretches.extend(open.take());
+                previous = span.from;
+            }
+        }
+        self.stretches.extend(open.map(|stretch| Stretch {
+            to: Position::END,
+            ..stretch
+        }));
+    }
+
+    pub fn hides(&self, commit: Position) -> bool {
+        self.stretches.iter().any(|stretch| stretch.holds(commit))
+    }
+
+    pub fn touches(&self, range: Stretch) -> bool {
+        self.stretches.iter().any(|stretch| stretch.touches(range))
+    }
+}
+
+fn is_destroyed(delivery: &Delivery) -> bool {
+    match delivery.fate {
+        Fate::Kept => false,
+        Fate::Expired => delivery.read_at.is_none(),
+        Fate::Truncated { told_at } => told_at.is_some(),
+    }
+}

@@ -1,0 +1,351 @@
+//! The ledger set against the topics: which changes were owed, and which never came.
+
+use std::time::Duration;
+
+use gapless_core::{Op, Position};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{Harm, HarmKind};
+use crate::{Delivery, Fate, Row, Scenario, Stretch, Table, TableKind, Truth};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Duty {
+    Owed,
+    /// The stream cannot show whether it was owed, so a validator may name it or not.
+    Doubtful,
+    NotOwed,
+}
+
+pub struct Change {
+    pub row: Row,
+    pub lsn: Option<Position>,
+    pub commit: Position,
+    pub committed_at: Duration,
+    /// From the earliest position that a record could give for it, to its commit.
+    pub span: Stretch,
+    pub duty: Duty,
+    /// When it first reached Kafka, and when the validator first had it.
+    pub sent_at: Option<Duration>,
+    pub read_at: Option<Duration>,
+    /// Kafka holds it, or held it until retention or compaction.
+    pub arrived: bool,
+    /// Kafka once discarded its only copy.
+    pub discarded: bool,
+    /// When the validator could first know that it is gone.
+    pub gone_at: Duration,
+}
+
+impl Change {
+    pub fn is_lost(&self) -> bool {
+        self.duty == Duty::Owed && !self.arrived
+    }
+}
+
+/// Something that makes a proof over a change false.
+pub struct Damage {
+    pub kind: HarmKind,
+    pub change: usize,
+    /// The other change of a pair that is out of order. A finding may cover either.
+    pub partner: usize,
+    /// Claims from this time on must allow for it.
+    pub visible_at: Duration,
+}
+
+pub struct History<'a> {
+    pub truth: &'a Truth,
+    pub tables: Vec<Table>,
+    /// In commit order.
+    pub changes: Vec<Change>,
+    by_row: FxHashMap<Row, usize>,
+    /// The index of the initial snapshot that finally completed.
+    pub initial: Option<usize>,
+    /// Changes are owed from here on.
+    pub base: Position,
+    /// Destroyed records hide which snapshot was the initial one.
+    pub initial_is_hidden: bool,
+    /// The rows that the initial snapshot failed to deliver, by table.
+    pub absent_rows: Vec<u64>,
+    /// The same, but none for a table that a later snapshot delivered whole.
+    pub lost_rows: Vec<u64>,
+}
+
+impl<'a> History<'a> {
+    pub fn new(scenario: &Scenario, truth: &'a Truth) -> Self {
+        let initial = initial_snapshot(truth, |_| true);
+        let position = |snapshot: Option<usize>| {
+            snapshot.map_or(truth.stream_start, |index| truth.snapshots[index].position)
+        };
+        let apparent = initial_snapshot(truth, |delivery| {
+            delivery.fate == Fate::Kept || delivery.read_at.is_some()
+        });
+        let mut history = Self {
+            truth,
+            tables: scenario.all_tables(),
+            changes: Vec::new(),
+            by_row: FxHashMap::default(),
+            initial,
+            base: position(initial),
+            initial_is_hidden: apparent != initial,
+            absent_rows: Vec::new(),
+            lost_rows: Vec::new(),
+        };
+        history.list_changes(&scenario.behaviour().skipped_operations.unwrap_or_default());
+        history.note_arrivals();
+        history.settle_duties(position(apparent));
+        (history.absent_rows, history.lost_rows) = (0..history.tables.len())
+            .map(|table| history.rows_absent_and_lost(table))
+            .unzip();
+        history
+    }
+
+    fn list_changes(&mut self, skipped_operations: &[Op]) {
+        let mut previous = Position::START;
+        for commit in &self.truth.commits {
+            for committed in &commit.changes {
+                let (row, table) = (committed.row, &self.tables[committed.row.table]);
+                let wanted = table.captured
+                    && !skipped_operations.contains(&row.op)
+                    && (table.kind != TableKind::Outbox || row.op == Op::Create);
+                self.by_row.insert(row, self.changes.len());
+                self.changes.push(Change {
+                    row,
+                    lsn: committed.lsn,
+                    commit: commit.lsn,
+                    committed_at: commit.at,
+                    span: Stretch {
+                        from: committed.lsn.map_or(previous, |lsn| lsn.min(previous)),
+                        to: commit.lsn,
+                    },
+                    duty: if wanted { Duty::Owed } else { Duty::NotOwed },
+                    sent_at: None,
+                    read_at: None,
+                    arrived: false,
+                    discarded: false,
+                    gone_at: Duration::ZERO,
+                });
+            }
+            previous = commit.lsn;
+        }
+    }
+
+    fn note_arrivals(&mut self) {
+        for delivery in &self.truth.deliveries {
+            let Some(index) = delivery.row.and_then(|row| self.by_row.get(&row)) else {
+                continue;
+            };
+            let change = &mut self.changes[*index];
+            change.sent_at.get_or_insert(delivery.at);
+            change.read_at = change.read_at.into_iter().chain(delivery.read_at).min();
+            match delivery.fate {
+                Fate::Kept | Fate::Expired => change.arrived = true,
+                Fate::Truncated { told_at } => {
+                    change.discarded |= !change.arrived;
+                    if delivery.read_at.is_some() {
+                        change.gone_at = change.gone_at.max(told_at.unwrap_or(Duration::MAX));
+                    }
+                }
+            }
+        }
+    }
+
+    /// Before the initial snapshot, only the removal of a row that an earlier attempt had sent is owed.
+    fn settle_duties(&mut self, apparent_base: Position) {
+        let truth = self.truth;
+        let mut sent_early: FxHashMap<(usize, u32), (Position, bool)> = FxHashMap::default();
+        let mut left_a_trace = vec![false; truth.snapshots.len()];
+        for delivery in &truth.deliveries {
+            let (Some(row), Some(snapshot)) = (delivery.row, delivery.snapshot) else {
+                continue;
+            };
+            left_a_trace[snapshot] = true;
+            if Some(snapshot) < self.initial {
+                let sent = (
+                    truth.snapshots[snapshot].position,
+                    delivery.fate == Fate::Kept,
+                );
+                sent_early.entry((row.table, row.id)).or_insert(sent);
+            }
+        }
+        // A snapshot of empty tables sends nothing, so nothing shows where it stood.
+        let unseen = truth
+            .snapshots
+            .iter()
+            .zip(&left_a_trace)
+            .filter(|(snapshot, seen)| !**seen && snapshot.only_table.is_none());
+        let first_streamed = self
+            .changes
+            .iter()
+            .find(|change| change.arrived)
+            .map_or(Position::END, |change| change.commit);
+        let unseen_through = unseen
+            .map(|(snapshot, _)| snapshot.position)
+            .filter(|position| *position < first_streamed)
+            .max();
+        let base_is_unseen = self.initial.is_none_or(|initial| !left_a_trace[initial]);
+        let in_base: Vec<_> = (0..self.tables.len())
+            .map(|table| self.rows_at(table, self.base))
+            .collect();
+        for change in self
+            .changes
+            .iter_mut()
+            .filter(|change| change.duty == Duty::Owed)
+        {
+            let Row { table, op, id, .. } = change.row;
+            if change.commit > self.base {
+                if change.commit <= apparent_base || Some(change.commit) <= unseen_through {
+                    change.duty = Duty::Doubtful;
+                }
+                continue;
+            }
+            let orphans = |(&(table, id), &(_, kept)): (&(usize, u32), &(Position, bool))| {
+                kept && !in_base[table].contains_key(&id)
+            };
+            let mut removed = sent_early
+                .iter()
+                .filter(|((sent_table, sent_id), (position, _))| {
+                    *sent_table == table
+                        && *position < change.commit
+                        && (op == Op::Truncate || *sent_id == id)
+                });
+            let removes = matches!(op, Op::Delete | Op::Truncate);
+            change.duty = if removes && removed.clone().any(orphans) && !self.initial_is_hidden {
+                Duty::Owed
+            } else if (removes && removed.next().is_some())
+                || base_is_unseen
+                || change.commit > apparent_base
+                || self.tables[table].kind == TableKind::Outbox
+            {
+                Duty::Doubtful
+            } else {
+                Duty::NotOwed
+            };
+        }
+    }
+
+    /// The source's rows at a position: each id with its version.
+    pub fn rows_at(&self, table: usize, position: Position) -> FxHashMap<u32, u64> {
+        let mut rows: FxHashMap<u32, u64> =
+            (1..=self.tables[table].rows).map(|id| (id, 0)).collect();
+        let changes = self
+            .changes
+            .iter()
+            .take_while(|change| change.commit <= position);
+        for row in changes
+            .map(|change| change.row)
+            .filter(|row| row.table == table)
+        {
+            apply(&mut rows, row);
+        }
+        rows
+    }
+
+    fn rows_absent_and_lost(&self, table: usize) -> (u64, u64) {
+        let Some(initial) = self.initial.filter(|_| self.tables[table].captured) else {
+            return (0, 0);
+        };
+        let absent = |snapshot: usize| {
+            let sent = self.truth.deliveries.iter().filter(|delivery| {
+                delivery.snapshot == Some(snapshot)
+                    && !matches!(delivery.fate, Fate::Truncated { .. })
+            });
+            let sent = sent
+                .filter_map(|delivery| delivery.row)
+                .filter(|row| row.table == table);
+            let sent: FxHashSet<u32> = sent.map(|row| row.id).collect();
+            let rows = self.rows_at(table, self.truth.snapshots[snapshot].position);
+            (rows.len().saturating_sub(sent.len()) as u64, sent.len())
+        };
+        let (lost, _) = absent(initial);
+        let mut later = (initial + 1..self.truth.snapshots.len()).filter(|later| {
+            self.truth.snapshots[*later]
+                .only_table
+                .is_none_or(|only| only == table)
+        });
+        let made_good = lost == 0 || later.any(|later| matches!(absent(later), (0, 1..)));
+        (lost, if made_good { 0 } else { lost })
+    }
+
+    /// The change that a record carries, or whose version a snapshot row shows. None for an initial row.
+    pub fn change_of(&self, row: Row) -> Option<usize> {
+        let find = |op| self.by_row.get(&Row { op, ..row }).copied();
+        match row.op {
+            Op::Read => find(Op::Update).or_else(|| find(Op::Create)),
+            op => find(op),
+        }
+    }
+
+    /// The indexes of the changes that committed in a stretch.
+    pub fn changes_in(&self, stretch: Stretch) -> std::ops::Range<usize> {
+        let after = |position| {
+            self.changes
+                .partition_point(|change| change.commit <= position)
+        };
+        after(stretch.from)..after(stretch.to.max(stretch.from))
+    }
+
+    pub fn losses(&self) -> impl Iterator<Item = Damage> {
+        let lost = self
+            .changes
+            .iter()
+            .enumerate()
+            .filter(|(_, change)| change.is_lost());
+        lost.map(|(index, change)| Damage {
+            kind: HarmKind::Lost,
+            change: index,
+            partner: index,
+            visible_at: change.gone_at,
+        })
+    }
+
+    pub fn harm(&self, damage: &Damage) -> Harm {
+        let change = &self.changes[damage.change];
+        Harm {
+            kind: damage.kind,
+            table: self.tables[change.row.table].name.clone(),
+            op: change.row.op,
+            id: change.row.id,
+            commit: change.commit,
+            committed_at: change.committed_at,
+        }
+    }
+
+    pub fn describe(&self, index: usize) -> String {
+        let Change {
+            row,
+            commit,
+            committed_at,
+            ..
+        } = &self.changes[index];
+        let table = &self.tables[row.table].name;
+        format!(
+            "`{}` of {table} id {} (commit {}, at {committed_at:?})",
+            row.op.code(),
+            row.id,
+            commit.0
+        )
+    }
+}
+
+pub fn apply(rows: &mut FxHashMap<u32, u64>, row: Row) {
+    match row.op {
+        Op::Read | Op::Create | Op::Update => drop(rows.insert(row.id, row.version)),
+        Op::Delete => drop(rows.remove(&row.id)),
+        Op::Truncate => rows.clear(),
+        Op::Message => {}
+    }
+}
+
+/// The last snapshot that sent a row before any streamed change reached Kafka, or else the first.
+fn initial_snapshot(truth: &Truth, counts: impl Fn(&Delivery) -> bool) -> Option<usize> {
+    let is_initial = |index: &usize| truth.snapshots[*index].only_table.is_none();
+    let before_streaming = truth
+        .deliveries
+        .iter()
+        .filter(|delivery| counts(delivery))
+        .take_while(|delivery| delivery.row.is_none_or(|row| row.op == Op::Read));
+    let last = before_streaming
+        .filter_map(|delivery| delivery.snapshot)
+        .filter(is_initial)
+        .max();
+    last.or_else(|| (0..truth.snapshots.len()).find(is_initial))
+}

@@ -1,0 +1,131 @@
+//! The oracle: it works out what was really lost, and holds the validator's claims to the four rules.
+//!
+//! It shares the validator's types, and none of its logic.
+
+mod blind;
+mod expect;
+mod findings;
+mod history;
+mod order;
+mod rules;
+
+use std::time::Duration;
+
+use gapless_core::{Name, Op, Position, Verdict};
+use serde::Serialize;
+
+use crate::{Claims, Scenario, Truth};
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Judgement {
+    /// Changes and snapshot rows that will never arrive.
+    pub lost: u64,
+    /// Changes that arrived out of order, in another partition than their key had, or were overwritten by older ones.
+    pub reordered: u64,
+    /// What the validator's final report names as missing.
+    pub missing: u64,
+    /// How many of `lost` it names.
+    pub named: u64,
+    /// The lost and reordered changes, in commit order.
+    pub harms: Vec<Harm>,
+    /// Lost snapshot rows, by table.
+    pub lost_rows: Vec<(Name, u64)>,
+    /// When the validator first reported a gap.
+    pub detected_at: Option<Duration>,
+    /// At most one for each rule, and one for each expectation.
+    pub violations: Vec<Violation>,
+}
+
+impl Judgement {
+    pub fn has_loss(&self) -> bool {
+        self.lost + self.reordered > 0
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Harm {
+    pub kind: HarmKind,
+    pub table: Name,
+    pub op: Op,
+    pub id: u32,
+    pub commit: Position,
+    pub committed_at: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+pub enum HarmKind {
+    #[strum(to_string = "was lost")]
+    Lost,
+    #[strum(to_string = "arrived after a later change of its key")]
+    OutOfOrder,
+    #[strum(to_string = "went to another partition than its key had")]
+    Moved,
+    #[strum(to_string = "was overwritten by an older record")]
+    Stale,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Violation {
+    pub rule: Rule,
+    pub expected: String,
+    pub seen: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+pub enum Rule {
+    #[strum(to_string = "rule 1, no false proof")]
+    FalseComplete,
+    #[strum(to_string = "rule 2, no false alarm")]
+    FalseGap,
+    #[strum(to_string = "rule 3, decide and name exactly")]
+    Undecided,
+    #[strum(to_string = "rule 4, a crash changes no finding")]
+    Forgetful,
+    #[strum(to_string = "the scenario's expectation")]
+    Expectation,
+}
+
+/// Judges one run.
+pub fn judge(scenario: &Scenario, truth: &Truth, claims: &Claims) -> Judgement {
+    let history = history::History::new(scenario, truth);
+    let trial = rules::Trial::new(scenario, &history, claims);
+    let harms: Vec<Harm> = trial
+        .damage
+        .iter()
+        .map(|damage| history.harm(damage))
+        .collect();
+    let lost_changes = harms
+        .iter()
+        .filter(|harm| harm.kind == HarmKind::Lost)
+        .count() as u64;
+    let lost_rows = history
+        .lost_rows
+        .iter()
+        .enumerate()
+        .filter(|(_, rows)| **rows > 0);
+    let gaps = claims
+        .findings
+        .iter()
+        .filter(|(_, finding)| finding.verdict == Verdict::Gap);
+    let at_the_end = (claims.conclusion.verdict == Verdict::Gap).then_some(claims.ended_at);
+    let mut judgement = Judgement {
+        lost: lost_changes + history.lost_rows.iter().sum::<u64>(),
+        reordered: harms.len() as u64 - lost_changes,
+        missing: trial
+            .final_gaps()
+            .map(|finding| finding.missing_count())
+            .sum(),
+        named: trial.rightly_named(),
+        harms,
+        lost_rows: lost_rows
+            .map(|(table, rows)| (history.tables[table].name.clone(), *rows))
+            .collect(),
+        detected_at: gaps.map(|(at, _)| *at).next().or(at_the_end),
+        violations: trial.violations(),
+    };
+    let unmet = expect::unmet(&scenario.expect, &trial, &judgement);
+    judgement.violations.extend(unmet);
+    judgement
+}

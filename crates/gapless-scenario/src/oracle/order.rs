@@ -1,0 +1,237 @@
+//! Each key's records in the order that Kafka holds them: what was reordered, moved or left stale.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use gapless_core::Op;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::HarmKind;
+use super::history::{Damage, History, apply};
+use crate::{Delivery, Fate, Row, TableKind, outbox_aggregate};
+
+#[derive(Default)]
+pub struct Disorder {
+    /// What a validator must report.
+    pub damage: Vec<Damage>,
+    /// Changes that it may fairly report, which includes all of those.
+    pub suspects: FxHashSet<usize>,
+    /// Tables with a key that may fairly be reported, although only its snapshot rows are involved.
+    pub suspect_tables: FxHashSet<usize>,
+}
+
+/// A record with the change that it shows. An initial row has none, and so is older than any.
+struct Arrival<'a> {
+    delivery: &'a Delivery,
+    row: Row,
+    change: Option<usize>,
+}
+
+impl Arrival<'_> {
+    fn is_visible(&self) -> bool {
+        self.delivery.fate == Fate::Kept
+    }
+
+    fn read_at(&self) -> Duration {
+        self.delivery.read_at.unwrap_or(Duration::MAX)
+    }
+}
+
+impl Disorder {
+    pub fn new(history: &History) -> Self {
+        let mut keys: BTreeMap<(usize, u32), Vec<Arrival>> = BTreeMap::new();
+        for delivery in &history.truth.deliveries {
+            let Some(row) = delivery.row.filter(|row| row.op != Op::Truncate) else {
+                continue;
+            };
+            let key = match history.tables[row.table].kind {
+                TableKind::Keyless => continue,
+                TableKind::Outbox => outbox_aggregate(row.id).1,
+                TableKind::Keyed | TableKind::Heartbeat => row.id,
+            };
+            keys.entry((row.table, key)).or_default().push(Arrival {
+                delivery,
+                row,
+                change: history.change_of(row),
+            });
+        }
+        let mut disorder = Self::default();
+        for ((table, _), arrivals) in keys.iter().filter(|(_, arrivals)| arrivals.len() > 1) {
+            if disorder.note_move(history, arrivals) {
+                continue;
+            }
+            disorder.note_first_arrivals(history, arrivals);
+            if history.tables[*table].kind != TableKind::Outbox {
+                disorder.note_staleness(history, arrivals);
+            }
+        }
+        disorder
+    }
+
+    fn suspect(&mut self, arrivals: &[&Arrival]) {
+        self.suspects
+            .extend(arrivals.iter().filter_map(|arrival| arrival.change));
+    }
+
+    fn note_move(&mut self, history: &History, arrivals: &[Arrival]) -> bool {
+        let home = arrivals[0].delivery.partition;
+        let Some(first_away) = arrivals
+            .iter()
+            .position(|arrival| arrival.delivery.partition != home)
+        else {
+            return false;
+        };
+        self.suspect(&arrivals.iter().collect::<Vec<_>>());
+        self.suspect_tables.insert(arrivals[0].row.table);
+        let (before, after) = arrivals.split_at(first_away);
+        let newest = before.iter().filter_map(|arrival| arrival.change).max();
+        let moved = after.iter().find(|arrival| {
+            arrival.row.op != Op::Read
+                && arrival.delivery.partition != home
+                && arrival.is_visible()
+                && arrival.change > newest
+                && arrival
+                    .change
+                    .is_some_and(|change| history.changes[change].commit > history.base)
+        });
+        if let (
+            Some(old),
+            Some(
+                moved @ Arrival {
+                    change: Some(change),
+                    ..
+                },
+            ),
+        ) = (before.iter().find(|old| old.is_visible()), moved)
+        {
+            let visible_at = moved.read_at().max(old.read_at());
+            self.damage.push(Damage {
+                kind: HarmKind::Moved,
+                change: *change,
+                partner: *change,
+                visible_at,
+            });
+        }
+        true
+    }
+
+    fn note_first_arrivals(&mut self, history: &History, arrivals: &[Arrival]) {
+        let mut seen = FxHashSet::default();
+        let mut newest: Option<&Arrival> = None;
+        for arrival in arrivals.iter().filter(|arrival| arrival.row.op != Op::Read) {
+            let Some(change) = arrival.change else {
+                continue;
+            };
+            let first = seen.insert(change);
+            match newest {
+                Some(
+                    later @ Arrival {
+                        change: Some(partner),
+                        ..
+                    },
+                ) if *partner > change => {
+                    let fact = &history.changes[change];
+                    if first || fact.discarded {
+                        self.suspect(&[arrival, later]);
+                    }
+                    if first
+                        && arrival.is_visible()
+                        && later.is_visible()
+                        && fact.commit > history.base
+                    {
+                        let visible_at = arrival.read_at();
+                        self.damage.push(Damage {
+                            kind: HarmKind::OutOfOrder,
+                            change,
+                            partner: *partner,
+                            visible_at,
+                        });
+                    }
+                }
+                _ => newest = Some(arrival),
+            }
+        }
+    }
+
+    /// A replay steps back and then catches up. Any other step back leaves the key stale, at least for a time.
+    fn note_staleness(&mut self, history: &History, arrivals: &[Arrival]) {
+        let (mut newest, mut last) = (&arrivals[0], &arrivals[0]);
+        for arrival in &arrivals[1..] {
+            let was_behind = last.change < newest.change;
+            let skipped = |change: usize| {
+                history
+                    .truth
+                    .skips
+                    .iter()
+                    .any(|skip| skip.holds(history.changes[change].commit))
+            };
+            let abandoned =
+                arrival.change > newest.change || !last.is_visible() || !arrival.is_visible();
+            if was_behind
+                && (abandoned || last.delivery.zombie || newest.change.is_some_and(skipped))
+            {
+                self.suspect(&[last, newest]);
+            }
+            last = arrival;
+            if arrival.change > newest.change {
+                newest = arrival;
+            }
+        }
+        if last.change < newest.change {
+            self.suspect(&[last, newest]);
+        }
+        let mut kept = arrivals
+            .iter()
+            .filter(|arrival| !matches!(arrival.delivery.fate, Fate::Truncated { .. }));
+        let newest = kept
+            .clone()
+            .filter(|arrival| arrival.row.op != Op::Read)
+            .filter_map(|arrival| arrival.change)
+            .max();
+        if let (Some(last), Some(change)) = (kept.next_back(), newest)
+            && last.change < newest
+        {
+            self.suspects.extend(last.change.into_iter().chain(newest));
+            let partner = last.change.unwrap_or(change);
+            if last.is_visible()
+                && self
+                    .damage
+                    .last()
+                    .is_none_or(|damage| damage.change != partner)
+            {
+                self.damage.push(Damage {
+                    kind: HarmKind::Stale,
+                    change,
+                    partner,
+                    visible_at: Duration::MAX,
+                });
+            }
+        }
+    }
+}
+
+/// How many of the source's rows a consumer that rebuilds the tables from the topics gets wrong or lacks.
+pub fn rows_wrong_downstream(history: &History) -> usize {
+    let mut downstream = vec![FxHashMap::default(); history.tables.len()];
+    let kept = history
+        .truth
+        .deliveries
+        .iter()
+        .filter(|delivery| !matches!(delivery.fate, Fate::Truncated { .. }));
+    for row in kept.filter_map(|delivery| delivery.row) {
+        apply(&mut downstream[row.table], row);
+    }
+    let wrong_in = |(table, rows): (usize, &FxHashMap<u32, u64>)| {
+        let source = history.rows_at(table, gapless_core::Position::END);
+        source
+            .iter()
+            .filter(|(id, version)| rows.get(id) != Some(version))
+            .count()
+    };
+    downstream
+        .iter()
+        .enumerate()
+        .filter(|(table, _)| history.tables[*table].captured)
+        .map(wrong_in)
+        .sum()
+}
