@@ -14,8 +14,7 @@ pub struct Judging<'a> {
     pub known: Known,
     /// Where the source log decides, so that weaker evidence stays silent.
     pub witnessed: Witnessed,
-    /// Some rows carry no transaction numbers.
-    pub unnumbered: bool,
+
     pub book: &'a mut Book,
 }
 

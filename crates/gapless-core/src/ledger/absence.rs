@@ -114,7 +114,8 @@ impl Ledger {
             .filter(judging.settings, Some(entry.op))
             .or(unrouted.then_some("transforms"));
         let unidentified = entry.ambiguous
-            || self.strays.contains(table.mix(entry.lsn.0))
+            || self.strays.contains(entry.lsn.0)
+            || (entry.key.is_some() && self.strays.contains(table.mix(entry.lsn.0)))
             || (table.outbox && (self.outbox.never_matches() || self.outbox.overflowed));
         let homes = judging.stream.homes(table, entry.key.as_ref());
         Some(if judging.stream.hides(&homes, entry.lsn, entry.commit) {

@@ -159,7 +159,7 @@ impl Ledger {
         if !table.captured || left_out || self.blind.contains(&id) {
             return;
         }
-        let key = key.filter(|_| op != Op::Truncate);
+        let key = key.filter(|key| op != Op::Truncate && key.as_str() != "{}");
         let row = match &key {
             Some(key) if table.outbox => event_row(&key.event_id()),
             Some(key) => table.row(key),

@@ -344,7 +344,9 @@ impl Ledger {
                         [peers.stream.place(delivery.lane)],
                         &[Basis::SourceLog],
                     );
-                    self.strays.insert(peers.tables[table].mix(stamp.lsn.0), ());
+                    self.strays.insert(stamp.lsn.0, ());
+                } else if delivery.arrival.key.is_none() && is_covered {
+                    self.strays.insert(delivery.arrival.row, ());
                 }
             }
         }

@@ -83,7 +83,8 @@ pub struct Ledger {
     /// Records that matched nothing, by transaction, in case it is still to be read.
     unmatched: BTreeMap<Option<u64>, Vec<(Delivery, Position)>>,
     unmatched_count: usize,
-    /// The table and LSN of each record that the source log lacks. It may be a waiting change under another key.
+    /// The LSN of each record that the source log lacks, or its row if it has no key.
+    /// It may be a waiting change under another name.
     strays: Recent<(), 65_536>,
     /// The highest floor or commit that matching has handled, and its transaction.
     matched_high: (Position, Option<u64>),

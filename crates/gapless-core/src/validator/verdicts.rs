@@ -77,7 +77,7 @@ impl Validator {
             stream: &self.stream,
             known,
             witnessed: self.ledger.witnessed.clone(),
-            unnumbered: self.chain.unnumbered_through.is_some(),
+
             book: &mut self.book,
         };
         if let Some(duty) = duty {

@@ -19,7 +19,7 @@ impl Chain {
             .collect();
         ended.sort_unstable();
         for (_, id) in ended {
-            if judge_counts(&self.open[&id], judging) {
+            if judge_counts(&self.open[&id], self.unnumbered_through, judging) {
                 self.close(id);
             }
         }
@@ -155,7 +155,11 @@ fn any_within(sorted: &[Position], hole: &Hole) -> bool {
 }
 
 /// Returns whether the transaction is settled.
-fn judge_counts(transaction: &Transaction, judging: &mut Judging) -> bool {
+fn judge_counts(
+    transaction: &Transaction,
+    unnumbered_through: Option<Position>,
+    judging: &mut Judging,
+) -> bool {
     // Only Postgres's END holds a position that every row of the transaction is before.
     let to = match judging.dialect {
         Dialect::Postgres => transaction.commit,
@@ -183,7 +187,7 @@ fn judge_counts(transaction: &Transaction, judging: &mut Judging) -> bool {
         let homes = judging.stream.homes(table, None);
         let explained = judging.stream.hides(&homes, from, to)
             || table.filter(judging.settings, None).is_some()
-            || table.flattened && judging.unnumbered;
+            || unnumbered_through >= Some(from);
         if !explained {
             missing_rows.insert(table.name.clone(), rows.absent());
             partitions.extend(homes.iter().map(|&lane| judging.stream.place(lane)));

@@ -1,0 +1,213 @@
+//! Live pipelines: barriers from the broker, and findings that change over time.
+
+use gapless_core::*;
+
+use crate::story::{Story, commit, key, updates};
+
+fn live() -> Story {
+    let mut story = Story::plain();
+    story.poll(Some(Position(1000)));
+    story
+}
+
+#[test]
+fn a_committed_position_is_a_barrier_only_once_the_partitions_are_read() {
+    let mut story = live();
+    story.update([1, 2]);
+    story.send([0]);
+    (0..200).for_each(|_| story.poll_with(Some(commit(1)), 0, 1));
+    assert_eq!(story.verdict(), "unproven; not-arrived");
+    assert_eq!(story.validator.progress().proven_through, Some(commit(0)));
+
+    let mut late = story.clone();
+    late.send([1]);
+    late.poll(Some(commit(1)));
+    assert_eq!(late.verdict(), "complete");
+
+    story.send_body("t", Body::Tombstone);
+    story.poll(Some(commit(1)));
+    assert_eq!(story.verdict(), "gap; missing-changes 2");
+}
+
+#[test]
+fn offsets_that_retention_removed_are_unproven_and_those_of_markers_are_not() {
+    for (start, expected) in [
+        (3, "unproven; evidence-gone"),
+        (0, "gap; missing-changes 2"),
+    ] {
+        let mut story = live();
+        story.update([1, 2, 3]);
+        story.send([0]);
+        story.skip_offsets("t", 1);
+        story.send([2]);
+        story.poll_with(Some(commit(2)), start, 0);
+        assert_eq!(story.verdict(), expected);
+    }
+}
+
+#[test]
+fn a_gap_is_quarantined_until_its_rows_are_sent_again_and_its_deletes_acknowledged() {
+    let mut story = live();
+    story.commit(&[
+        (Op::Update, key(1)),
+        (Op::Update, key(2)),
+        (Op::Delete, key(3)),
+        (Op::Update, key(4)),
+    ]);
+    story.send([0, 3]);
+    story.poll(None);
+    let spoiled = |story: &Story| {
+        story
+            .validator
+            .quarantine()
+            .into_iter()
+            .map(|table| (table.keys, table.lost_deletes))
+            .next()
+    };
+    assert_eq!(
+        spoiled(&story),
+        Some((vec![key(2).unwrap()], vec![key(3).unwrap()]))
+    );
+    assert_eq!(
+        story.validator.poll_finding().map(|finding| finding.id),
+        Some(1)
+    );
+    story.poll(None);
+    assert_eq!(story.validator.poll_finding(), None);
+
+    let (previous_commit, snapshot) = (PreviousCommit::At(commit(3)), SnapshotMarker::Incremental);
+    story.send_change(Change {
+        op: Op::Read,
+        position: None,
+        previous_commit,
+        snapshot,
+        ..story.change(1)
+    });
+    story.poll(None);
+    assert_eq!(spoiled(&story), Some((vec![], vec![key(3).unwrap()])));
+    story.tell(Evidence::Resolve {
+        finding: 1,
+        resolution: Resolution::Acknowledged,
+        note: "removed downstream".into(),
+    });
+    assert_eq!(
+        (spoiled(&story), story.verdict()),
+        (None, "gap; skipped-range 2 3 acknowledged".into())
+    );
+}
+
+#[test]
+fn a_row_with_a_toast_placeholder_repairs_nothing() {
+    let mut story = live();
+    story.update([1, 2, 2]);
+    story.send([0]);
+    story.send_change(Change {
+        partial: true,
+        ..story.change(2)
+    });
+    story.poll(None);
+    assert_eq!(story.verdict(), "gap; missing-changes 2");
+}
+
+#[test]
+fn truncation_withdraws_the_proof_until_the_records_come_again() {
+    let mut story = live();
+    story.update([1, 2]);
+    story.send([0, 1]);
+    story.poll(None);
+    assert_eq!(story.validator.progress().proven_through, Some(commit(1)));
+    let offset = story.skip_offsets("t", -1);
+    story.tell(Evidence::Truncated {
+        topic: "t".into(),
+        partition: 0,
+        offset,
+    });
+    story.poll(None);
+    assert!(story.validator.progress().proven_through < Some(commit(1)));
+    assert_eq!(story.verdict(), "gap; truncated 2");
+    story.send([1]);
+    story.poll(None);
+    assert_eq!(story.verdict(), "complete; truncated withdrawn");
+}
+
+#[test]
+fn a_stretch_without_a_witness_is_unproven_and_records_that_beat_its_restart_still_count() {
+    let mut story = live();
+    story.update([1]);
+    story.send([0]);
+    story.tell(Evidence::Source(SourceLine::Lost {
+        reason: "its slot was dropped".into(),
+    }));
+    story.commit_unseen(&updates([2, 3, 4]));
+    story.send(1..4);
+    story.start_witness(commit(1), None);
+    story.witness(2..4);
+    story.poll(Some(commit(3)));
+    let report = story.validator.finish();
+    let findings: Vec<_> = report
+        .findings
+        .iter()
+        .map(|finding| (finding.kind, finding.from, finding.to))
+        .collect();
+    assert_eq!(findings, [(FindingKind::Unwitnessed, commit(0), commit(1))]);
+    assert_eq!(
+        (
+            report.progress.proven_through,
+            report.progress.checked_through
+        ),
+        (Some(commit(0)), Some(commit(3)))
+    );
+}
+
+#[test]
+fn an_idle_source_moves_the_proof_on() {
+    let mut story = live();
+    story.tell(Evidence::Source(SourceLine::Progress {
+        lsn: Position(9000),
+    }));
+    story.poll(None);
+    let Progress {
+        proven_through,
+        snapshot_verified,
+        ..
+    } = story.validator.progress();
+    assert_eq!(
+        (proven_through, snapshot_verified),
+        (Some(Position(9000)), true)
+    );
+}
+
+#[test]
+fn a_slot_warns_before_it_falls_off_the_log_and_remembers_a_jump() {
+    let mut story = live();
+    let mut read = |state, retained_bytes, confirmed| {
+        let (confirmed, stored_offset) = (Some(Position(confirmed)), Some(Position(1000)));
+        let (owner, name) = (SlotOwner::Connector, "debezium".into());
+        story.tell(Evidence::Slot(SlotReading {
+            owner,
+            name,
+            state,
+            confirmed,
+            stored_offset,
+            retained_bytes,
+            limit_bytes: Some(100),
+            timeline: 1,
+        }));
+        story
+            .validator
+            .warnings()
+            .into_iter()
+            .map(|warning| warning.kind)
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(read(SlotState::Active, 49, 1000), []);
+    assert_eq!(read(SlotState::Active, 50, 1000), [WarningKind::SlotLag]);
+    assert_eq!(
+        read(SlotState::Inactive, 0, 2000),
+        [WarningKind::SlotJumped]
+    );
+    assert_eq!(
+        read(SlotState::Missing, 0, 0),
+        [WarningKind::SlotDropped, WarningKind::SlotJumped]
+    );
+}

@@ -1,0 +1,5 @@
+//! Short stories for the cases that the captures do not hold.
+
+mod live;
+mod saved;
+mod story;
