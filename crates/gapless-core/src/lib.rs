@@ -22,6 +22,7 @@ mod book;
 mod checkers;
 mod evidence;
 mod finding;
+mod gate;
 mod judging;
 mod key;
 mod ledger;
@@ -37,6 +38,7 @@ mod wording;
 
 pub use evidence::*;
 pub use finding::*;
+pub use gate::{Decision, Gate};
 pub use key::{Key, partition_hash};
 pub use ledger::SourceError;
 pub use position::{Dialect, Position};

@@ -17,6 +17,7 @@ mod dump;
 mod input;
 mod json;
 mod raw;
+pub mod signal;
 mod source_log;
 
 pub use avro::{

@@ -1,6 +1,7 @@
 //! The `gapless` command line.
 
 mod commands;
+mod logger;
 mod output;
 mod text;
 

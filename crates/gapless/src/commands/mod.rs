@@ -1,7 +1,12 @@
 //! One module a command. An `Err` is a bad call or unreadable input, and exits with 2.
 
 mod check;
+mod gate;
+mod pipeline;
 mod registry;
+mod repair;
+mod setup;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -11,12 +16,24 @@ use crate::output::Format;
 pub enum Command {
     /// Validate saved records.
     Check(check::Check),
+    /// Validate a live pipeline.
+    Watch(watch::Watch),
+    /// Wait until the stream is proven through the source's present position, and write a sign-off.
+    Gate(gate::Gate),
+    /// Have the connector read lost rows again.
+    Repair(repair::Repair),
+    /// Prepare a pipeline to be provable.
+    Setup(setup::Setup),
 }
 
 impl Command {
     pub fn run(self, format: Format) -> anyhow::Result<ExitCode> {
         match self {
             Self::Check(check) => check.run(format),
+            Self::Watch(watch) => watch.run(format),
+            Self::Gate(gate) => gate.run(format),
+            Self::Repair(repair) => repair.run(format),
+            Self::Setup(setup) => setup.run(format),
         }
     }
 }

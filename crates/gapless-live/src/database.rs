@@ -1,0 +1,149 @@
+//! Connections to the source database, through libpq.
+
+use anyhow::{Context, Result, anyhow};
+use gapless_debezium::ConnectorConfig;
+use pg_walstream::{PgReplicationConnection, PgResult, ReplicationError};
+use serde::de::DeserializeOwned;
+
+/// Added unless the user's connection string sets them. A dead server is noticed within half a minute.
+const DEFAULTS: [(&str, &str); 6] = [
+    ("connect_timeout", "5"),
+    ("application_name", "gapless"),
+    ("keepalives_idle", "10"),
+    ("keepalives_interval", "5"),
+    ("keepalives_count", "3"),
+    ("tcp_user_timeout", "30000"),
+];
+
+/// Fixes the text form of values, and lifts limits that would end a long, idle or counting session.
+const SESSION_SETTINGS: &str = "SET DateStyle = ISO; SET TimeZone = UTC; SET IntervalStyle = iso_8601; \
+    SET bytea_output = hex; SET extra_float_digits = 3; SET quote_all_identifiers = off; \
+    SET standard_conforming_strings = on; SET client_min_messages = error; SET row_security = off; \
+    SET statement_timeout = 0; SET idle_in_transaction_session_timeout = 0; SET idle_session_timeout = 0";
+
+/// Where the source database is. It may hold a password, so it is never shown or stored.
+#[derive(Clone)]
+pub struct Database(String);
+
+impl Database {
+    /// Takes a `postgres://` URL or libpq's `key=value` pairs. `PGPASSWORD` and `~/.pgpass` work as in psql.
+    pub fn new(connection: &str) -> Self {
+        Self(connection.trim().to_owned())
+    }
+
+    /// The database as the connector reaches it.
+    pub fn of_connector(config: &ConnectorConfig) -> Self {
+        let mut pairs = Vec::new();
+        for name in [
+            "hostname",
+            "port",
+            "user",
+            "password",
+            "dbname",
+            "sslmode",
+            "sslrootcert",
+            "sslcert",
+            "sslkey",
+            "sslpassword",
+        ] {
+            if let Some(value) = config.get(&format!("database.{name}")) {
+                let value = value.replace('\\', "\\\\").replace('\'', "\\'");
+                pairs.push(format!("{}='{value}'", name.replace("hostname", "host")));
+            }
+        }
+        Self(pairs.join(" "))
+    }
+
+    pub fn connect(&self) -> Result<Session> {
+        let mut session = self.open(&[])?;
+        // A reading gives way to a waiting DDL statement rather than queueing behind it.
+        session.execute("SET lock_timeout = '10s'")?;
+        Ok(session)
+    }
+
+    pub(crate) fn connect_for_replication(&self) -> Result<Session> {
+        self.open(&[("replication", "database")])
+    }
+
+    fn open(&self, extra: &[(&str, &str)]) -> Result<Session> {
+        let is_url = self.0.starts_with("postgres://") || self.0.starts_with("postgresql://");
+        let mut text = self.0.clone();
+        let unset = |(name, _): &&(&str, &str)| !self.0.contains(&format!("{name}="));
+        for (name, value) in DEFAULTS.iter().filter(unset).chain(extra) {
+            let separator = match (is_url, text.contains('?')) {
+                (false, _) => ' ',
+                (true, false) => '?',
+                (true, true) => '&',
+            };
+            text += &format!("{separator}{name}={value}");
+        }
+        let connection = PgReplicationConnection::connect(&text).map_err(explain_refusal)?;
+        let mut session = Session(connection);
+        session.execute(SESSION_SETTINGS)?;
+        Ok(session)
+    }
+}
+
+fn explain_refusal(error: ReplicationError) -> anyhow::Error {
+    let cause = server_message(&error);
+    let has = |words: &[&str]| words.iter().any(|word| cause.contains(word));
+    let fix = if has(&["password authentication failed", "no password supplied"]) {
+        "check the user and the password in --database, or set PGPASSWORD"
+    } else if has(&["WAL sender", "walsender"]) {
+        "the role needs REPLICATION: run ALTER ROLE ... REPLICATION, or let `gapless setup` create one"
+    } else if has(&["max_wal_senders"]) {
+        "raise max_wal_senders and restart Postgres"
+    } else if has(&["pg_hba.conf"]) {
+        "allow this host and user in pg_hba.conf"
+    } else if has(&["connection to server", "is not supported"]) {
+        "check --database, and that the server runs"
+    } else {
+        // libpq quotes the parts of the string that it cannot parse or resolve, and one may be the password.
+        return anyhow!(
+            "cannot connect to Postgres: --database is malformed, or its host is unknown. \
+             Write it as postgres://USER:PASSWORD@HOST:PORT/DATABASE, with special characters percent-encoded"
+        );
+    };
+    anyhow!("cannot connect to Postgres: {cause}. To fix it, {fix}")
+}
+
+/// The first line of the server's or libpq's own words, without the driver's prefixes.
+fn server_message(error: &ReplicationError) -> String {
+    let text = error.to_string();
+    let line = text.lines().next().unwrap_or_default();
+    let start = ["connection to server", "ERROR:", "FATAL:"]
+        .iter()
+        .find_map(|word| line.find(word));
+    line[start.unwrap_or(0)..]
+        .trim_start_matches("ERROR:")
+        .trim()
+        .to_owned()
+}
+
+pub(crate) fn postgres_error(error: ReplicationError) -> anyhow::Error {
+    anyhow!("Postgres: {}", server_message(&error))
+}
+
+/// One connection.
+pub struct Session(pub(crate) PgReplicationConnection);
+
+impl Session {
+    /// Runs one or more statements.
+    pub fn execute(&mut self, sql: &str) -> Result<PgResult> {
+        self.0.exec(sql).map_err(postgres_error)
+    }
+
+    /// Reads each row of a SELECT into a struct whose fields are named after the columns.
+    pub fn query<T: DeserializeOwned>(&mut self, select: &str) -> Result<Vec<T>> {
+        self.value(&format!(
+            "SELECT coalesce(json_agg(q), '[]') FROM ({select}) q"
+        ))
+    }
+
+    /// Reads a SELECT of one value. No row reads as null.
+    pub fn value<T: DeserializeOwned>(&mut self, select: &str) -> Result<T> {
+        let result = self.execute(&format!("SELECT coalesce(to_json(({select})), 'null')"))?;
+        serde_json::from_slice(result.get_bytes(0, 0).unwrap_or_default())
+            .context("Postgres gave an unexpected answer")
+    }
+}

@@ -1,0 +1,351 @@
+//! Reads and decodes the connector's records, from where the state file says.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use crossbeam_channel::{Receiver, Sender};
+use gapless_core::{Evidence, Name, TopicBounds};
+use gapless_debezium::{Decoder, RawRecord};
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::message::{BorrowedMessage, Headers};
+use rdkafka::{Message, Offset, TopicPartitionList};
+use serde::{Deserialize, Serialize};
+
+use super::{Diagnosis, KafkaSettings, REQUEST_TIMEOUT};
+use crate::Pipeline;
+use crate::status::Problems;
+use crate::threads::{Stop, is_due};
+
+const BATCH_RECORDS: usize = 1024;
+const POLL_WAIT: Duration = Duration::from_millis(50);
+const POSITION_INTERVAL: Duration = Duration::from_millis(200);
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+
+const DEFAULTS: [(&str, &str); 3] = [
+    ("queued.max.messages.kbytes", "32768"),
+    // The library's default of a second would starve a consumer that is catching up.
+    ("fetch.queue.backoff.ms", "10"),
+    ("fetch.wait.max.ms", "100"),
+];
+
+/// What the proof depends on. The state file holds the positions, so nothing is committed to the group.
+const FIXED: [(&str, &str); 4] = [
+    ("isolation.level", "read_committed"),
+    ("enable.auto.commit", "false"),
+    ("enable.partition.eof", "false"),
+    ("auto.offset.reset", "error"),
+];
+
+/// How far one partition has been read.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Cursor {
+    pub next_offset: u64,
+    /// With `newest_ms`, shows whether the broker has since put other records at the offsets that were read.
+    last_record: Option<u64>,
+    newest_ms: i64,
+}
+
+/// By topic, then indexed by partition.
+pub(crate) type Cursors = BTreeMap<Name, Vec<Cursor>>;
+
+#[derive(Default)]
+pub(crate) struct Fetched {
+    pub evidence: Vec<Evidence>,
+    /// Where the partitions that moved stand after that evidence.
+    pub cursors: Cursors,
+    /// The values on the notification topic.
+    pub notifications: Vec<Bytes>,
+}
+
+pub(crate) struct Reader {
+    settings: KafkaSettings,
+    group: String,
+    prefix: Name,
+    notification_topic: Option<Name>,
+    decoder: Decoder,
+    cursors: Cursors,
+    fetched: Fetched,
+    sender: Sender<Fetched>,
+}
+
+impl Reader {
+    pub fn new(
+        pipeline: &Pipeline,
+        decoder: Decoder,
+        cursors: Cursors,
+        sender: Sender<Fetched>,
+    ) -> Result<Self> {
+        Ok(Self {
+            settings: pipeline.kafka.clone(),
+            group: pipeline.own_name(),
+            prefix: pipeline.topic_prefix()?.into(),
+            notification_topic: pipeline
+                .config
+                .get("notification.sink.topic.name")
+                .map(Name::new),
+            decoder,
+            cursors,
+            fetched: Fetched::default(),
+            sender,
+        })
+    }
+
+    /// `surveys` must have been through the validator, so that it knows of any records that retention took.
+    pub fn run(mut self, surveys: &Receiver<Vec<TopicBounds>>, stop: &Stop, problems: &Problems) {
+        loop {
+            let outcome = self.consume(surveys, stop, problems);
+            if stop.is_asked() {
+                return;
+            }
+            problems.note("the consumer", outcome);
+            if !stop.sleep(RETRY_PAUSE) {
+                return;
+            }
+            // Start again from bounds that were read after the trouble.
+            surveys.try_iter().for_each(drop);
+        }
+    }
+
+    /// Returns when the consumer has lost its place in some partition.
+    fn consume(
+        &mut self,
+        surveys: &Receiver<Vec<TopicBounds>>,
+        stop: &Stop,
+        problems: &Problems,
+    ) -> Result<()> {
+        let defaults = [&DEFAULTS[..], &[("group.id", self.group.as_str())]].concat();
+        let consumer: BaseConsumer<Diagnosis> = self.settings.client(&defaults, &FIXED)?;
+        let mut assigned: BTreeMap<Name, usize> = BTreeMap::new();
+        let mut positions_read = Instant::now();
+        while !stop.is_asked() {
+            if let Some(topics) = surveys.try_iter().last() {
+                self.assign(&consumer, &topics, &mut assigned)?;
+            }
+            let mut wait = POLL_WAIT;
+            while self.fetched.evidence.len() < BATCH_RECORDS {
+                match consumer.poll(std::mem::take(&mut wait)) {
+                    None => break,
+                    Some(Ok(message)) => self.take(&message, stop, problems)?,
+                    Some(Err(error)) => match error.rdkafka_error_code() {
+                        // The library reconnects by itself, and the survey reports the outage.
+                        Some(
+                            RDKafkaErrorCode::BrokerTransportFailure
+                            | RDKafkaErrorCode::AllBrokersDown
+                            | RDKafkaErrorCode::Resolve,
+                        ) => {}
+                        // The group only names this consumer.
+                        Some(RDKafkaErrorCode::GroupAuthorizationFailed) => {}
+                        Some(RDKafkaErrorCode::AutoOffsetReset) => return Ok(()),
+                        _ => return Err(error.into()),
+                    },
+                }
+            }
+            if !self.fetched.evidence.is_empty() {
+                problems.note("the consumer", Ok(()));
+            }
+            if is_due(&mut positions_read, POSITION_INTERVAL) {
+                // The position also passes transaction markers and aborted records.
+                for entry in consumer.position()?.elements() {
+                    if let Offset::Offset(offset) = entry.offset() {
+                        self.pass(
+                            &entry.topic().into(),
+                            entry.partition() as usize,
+                            offset as u64,
+                        );
+                    }
+                }
+            }
+            self.flush()?;
+        }
+        Ok(())
+    }
+
+    fn assign(
+        &mut self,
+        consumer: &BaseConsumer<Diagnosis>,
+        topics: &[TopicBounds],
+        assigned: &mut BTreeMap<Name, usize>,
+    ) -> Result<()> {
+        for TopicBounds {
+            topic, partitions, ..
+        } in topics
+        {
+            let known = assigned.entry(topic.clone()).or_default();
+            if *known >= partitions.len() {
+                continue;
+            }
+            let cursors = self.cursors.entry(topic.clone()).or_default();
+            cursors.resize(cursors.len().max(partitions.len()), Cursor::default());
+            let cuts =
+                first_replaced_offsets(consumer, topic, &cursors[..partitions.len()], *known)?;
+            let mut list = TopicPartitionList::new();
+            for (partition, bounds) in partitions.iter().enumerate().skip(*known) {
+                let next_offset = self.cursors[topic][partition].next_offset;
+                // The survey may be older than the last record that was read, so a low end is checked again.
+                let end = if bounds.end < next_offset {
+                    consumer
+                        .fetch_watermarks(topic, partition as i32, REQUEST_TIMEOUT)?
+                        .1 as u64
+                } else {
+                    bounds.end
+                };
+                let offset = cuts.get(&partition).map_or(end, |cut| end.min(*cut));
+                if offset < next_offset {
+                    self.fetched.evidence.push(Evidence::Truncated {
+                        topic: topic.clone(),
+                        partition: partition as u32,
+                        offset,
+                    });
+                    self.update(topic, partition, |cursor| {
+                        *cursor = Cursor {
+                            next_offset: offset,
+                            last_record: None,
+                            ..*cursor
+                        }
+                    });
+                }
+                self.pass(topic, partition, bounds.start);
+                let offset = Offset::Offset(self.cursors[topic][partition].next_offset as i64);
+                list.add_partition(topic, partition as i32)
+                    .set_offset(offset)?;
+            }
+            consumer.incremental_assign(&list)?;
+            *known = partitions.len();
+        }
+        Ok(())
+    }
+
+    fn take(
+        &mut self,
+        message: &BorrowedMessage<'_>,
+        stop: &Stop,
+        problems: &Problems,
+    ) -> Result<()> {
+        let (topic, partition, offset) = (
+            Name::new(message.topic()),
+            message.partition() as usize,
+            message.offset() as u64,
+        );
+        let headers = message
+            .headers()
+            .into_iter()
+            .flat_map(|headers| headers.iter());
+        let raw = RawRecord {
+            topic: Some(topic.clone()),
+            partition: Some(partition as u32),
+            offset: Some(offset),
+            timestamp_ms: message.timestamp().to_millis(),
+            headers: headers
+                .map(|header| (header.key.into(), header.value.map(Bytes::copy_from_slice)))
+                .collect(),
+            key: message.key().map(Bytes::copy_from_slice),
+            key_omitted: false,
+            value: message.payload().map(Bytes::copy_from_slice),
+        };
+        let mut decoded = self.decoder.try_decode(&raw).ok();
+        let record = loop {
+            if let Some(record) = decoded {
+                break record;
+            }
+            self.flush()?;
+            anyhow::ensure!(stop.sleep(RETRY_PAUSE), "the watcher has stopped");
+            decoded = problems.note(
+                "the schema registry",
+                self.decoder.try_decode(&raw).map_err(anyhow::Error::from),
+            );
+        };
+        if record
+            .connector
+            .as_ref()
+            .is_some_and(|connector| *connector != self.prefix)
+        {
+            // Another connector shares the topic.
+            self.pass(&topic, partition, offset + 1);
+        } else {
+            self.fetched.evidence.push(Evidence::Record(record));
+        }
+        if self.notification_topic.as_ref() == Some(&topic) {
+            self.fetched.notifications.extend(raw.value);
+        }
+        self.update(&topic, partition, |cursor| {
+            let newest_ms = cursor.newest_ms.max(raw.timestamp_ms.unwrap_or_default());
+            *cursor = Cursor {
+                next_offset: offset + 1,
+                last_record: Some(offset),
+                newest_ms,
+            };
+        });
+        Ok(())
+    }
+
+    fn pass(&mut self, topic: &Name, partition: usize, next_offset: u64) {
+        if self.cursors[topic][partition].next_offset < next_offset {
+            self.fetched.evidence.push(Evidence::Read {
+                topic: topic.clone(),
+                partition: partition as u32,
+                next_offset,
+            });
+            self.update(topic, partition, |cursor| cursor.next_offset = next_offset);
+        }
+    }
+
+    fn update(&mut self, topic: &Name, partition: usize, change: impl FnOnce(&mut Cursor)) {
+        if let Some(cursor) = self
+            .cursors
+            .get_mut(topic)
+            .and_then(|cursors| cursors.get_mut(partition))
+        {
+            change(cursor);
+            self.fetched.cursors.entry(topic.clone()).or_default();
+        }
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        if self.fetched.evidence.is_empty() {
+            return Ok(());
+        }
+        let mut fetched = std::mem::take(&mut self.fetched);
+        for (topic, cursors) in &mut fetched.cursors {
+            cursors.clone_from(&self.cursors[topic]);
+        }
+        self.sender
+            .send(fetched)
+            .ok()
+            .context("the watcher has stopped")
+    }
+}
+
+/// A record that is newer than any we read, at an offset that we read, has replaced one that the broker discarded.
+fn first_replaced_offsets(
+    consumer: &BaseConsumer<Diagnosis>,
+    topic: &str,
+    cursors: &[Cursor],
+    first: usize,
+) -> Result<BTreeMap<usize, u64>> {
+    let (mut request, mut cuts) = (TopicPartitionList::new(), BTreeMap::new());
+    for (partition, cursor) in cursors.iter().enumerate().skip(first) {
+        if cursor.last_record.is_some() && cursor.newest_ms > 0 {
+            request
+                .add_partition(topic, partition as i32)
+                .set_offset(Offset::Offset(cursor.newest_ms + 1))?;
+        }
+    }
+    if request.count() > 0 {
+        for entry in consumer
+            .offsets_for_times(request, REQUEST_TIMEOUT)?
+            .elements()
+        {
+            entry.error()?;
+            let partition = entry.partition() as usize;
+            if let Offset::Offset(offset) = entry.offset()
+                && Some(offset as u64) <= cursors[partition].last_record
+            {
+                cuts.insert(partition, offset as u64);
+            }
+        }
+    }
+    Ok(cuts)
+}

@@ -1,0 +1,15 @@
+//! Reading the source database: its catalog, its slots and, through the witness, its log.
+//!
+//! The witness decodes with `test_decoding`, which ships with Postgres, rather than with `pgoutput`. It needs no
+//! publication, so it sees every table, takes no lock, and cannot make an UPDATE or a DELETE fail.
+
+mod assembler;
+pub(crate) mod catalog;
+pub(crate) mod key_type;
+mod output;
+pub(crate) mod server;
+mod temporal;
+pub(crate) mod witness;
+
+pub use assembler::OutboxRow;
+pub(crate) use assembler::{Batch, Mark, Witnessed};

@@ -1,0 +1,294 @@
+//! A validator on a live pipeline.
+//!
+//! The witness, the reader and the probe each have a thread, and send what they learn through bounded channels to the
+//! driver, which alone holds the validator and the state file.
+
+mod driver;
+mod probe;
+pub(crate) mod rereads;
+
+use std::path::PathBuf;
+use std::sync::{Arc, RwLock};
+use std::thread::JoinHandle;
+
+use anyhow::{Result, anyhow, ensure};
+use crossbeam_channel::{Sender, bounded, never};
+use gapless_core::{Evidence, Options, Position, Validator};
+use gapless_debezium::Decoder;
+
+use self::driver::{Driver, Ending, Inputs};
+use self::probe::Probe;
+use crate::Pipeline;
+use crate::kafka::reader::Reader;
+use crate::kafka::survey::Survey;
+use crate::source::server::Server;
+use crate::source::witness::{SlotPlan, Witness};
+use crate::state::{Identity, Store};
+use crate::status::{Announcement, Problems, Status};
+use crate::threads::Threads;
+
+pub const DEFAULT_SLOT_CAP_BYTES: u64 = 8 << 30;
+/// Batches that a thread may have sent ahead of the driver.
+const CHANNEL_BATCHES: usize = 16;
+
+#[derive(Clone, Default)]
+pub struct WatchOptions {
+    pub state: PathBuf,
+    /// Keep the witness's slot while no watcher runs. A state file remembers this.
+    pub lasting: bool,
+    /// The most log that the witness's slot may hold back. A state file remembers this.
+    pub slot_cap_bytes: Option<u64>,
+    /// Judge nothing before this position, the snapshot included.
+    pub from: Option<Position>,
+    /// Where to save what the witness reads.
+    pub source_log: Option<PathBuf>,
+    /// Keep each outbox row until it is seen in the stream. A state file remembers this.
+    pub keep_outbox_rows: bool,
+    /// Signal the connector to read quarantined rows again.
+    pub repair: bool,
+    /// One that knows the schema registry. By default, one made from the connector's config.
+    pub decoder: Option<Decoder>,
+}
+
+impl WatchOptions {
+    pub fn new(state: impl Into<PathBuf>) -> Self {
+        Self {
+            state: state.into(),
+            ..Self::default()
+        }
+    }
+}
+
+/// The error with which a watcher ends when the connector's config changes. Start it again with the new config.
+#[derive(Debug, thiserror::Error)]
+#[error("the connector's config has changed")]
+pub struct Reconfigured;
+
+/// The latest status, for any thread.
+#[derive(Clone)]
+pub(crate) struct Latest(Arc<RwLock<Arc<Status>>>);
+
+impl Latest {
+    pub fn get(&self) -> Arc<Status> {
+        self.0
+            .read()
+            .unwrap_or_else(|poisoned| poisoned.into_inner())
+            .clone()
+    }
+
+    fn set(&self, status: Status) {
+        *self
+            .0
+            .write()
+            .unwrap_or_else(|poisoned| poisoned.into_inner()) = Arc::new(status);
+    }
+}
+
+/// A running watcher. Dropping it stops it as [`kill`](Self::kill) does, but without waiting.
+pub struct Watcher {
+    pub(crate) latest: Latest,
+    pub(crate) state: PathBuf,
+    ending: Sender<Ending>,
+    driver: JoinHandle<Result<()>>,
+}
+
+impl Watcher {
+    /// Returns once the servers have answered and the witness's starting point is saved.
+    /// `on_finding` hears of each lasting finding, and of each change to one, after the checkpoint that holds it.
+    pub fn start(
+        pipeline: Pipeline,
+        options: WatchOptions,
+        on_finding: impl FnMut(&Announcement) + Send + 'static,
+    ) -> Result<Self> {
+        if options.repair {
+            crate::repair::Channel::of(&pipeline)?;
+        }
+        let mut identity = identify(&pipeline)?;
+        let survey = Survey::new(&pipeline)?;
+        identity.kafka_cluster = Some(survey.cluster_id()?);
+        let (mut store, validator) = open_store(identity, &options)?;
+        let mut validator = validator.unwrap_or_else(|| {
+            Validator::new(Options {
+                from: store.place.from,
+                ..Options::default()
+            })
+        });
+        validator.handle(Evidence::Config(pipeline.config.settings()))?;
+        store.save_source_log(options.source_log.as_deref())?;
+
+        let (threads, problems) = (Threads::new(), Problems::default());
+        let (mut witnessed, mut durable) = (never(), None);
+        if pipeline.database.is_some() {
+            let (witness, receiver) = open_witness(&pipeline, &options, &mut store)?;
+            (witnessed, durable) = (receiver, Some(witness.durable.clone()));
+            let problems = problems.clone();
+            threads.spawn("witness", move |stop| witness.run(stop, &problems))?;
+        } else {
+            ensure!(
+                store.place.slot.is_none(),
+                "{} was kept with a witness; give --database",
+                options.state.display()
+            );
+        }
+
+        let (sender, fetched) = bounded(CHANNEL_BATCHES);
+        let (surveys, surveyed) = bounded(1);
+        let decoder =
+            (options.decoder.clone()).unwrap_or_else(|| Decoder::new(Some(&pipeline.config)));
+        let (reader, shared) = (
+            Reader::new(&pipeline, decoder, store.place.cursors.clone(), sender)?,
+            problems.clone(),
+        );
+        threads.spawn("reader", move |stop| reader.run(&surveyed, stop, &shared))?;
+        let probed = Probe::spawn(
+            &threads,
+            &pipeline,
+            store.place.slot.clone(),
+            survey,
+            &problems,
+        )?;
+
+        let (ending, ended) = bounded(1);
+        let inputs = Inputs {
+            ended,
+            probed,
+            witnessed,
+            fetched,
+        };
+        let mut driver = Driver::new(
+            store,
+            validator,
+            problems.clone(),
+            surveys,
+            durable,
+            Box::new(on_finding),
+        );
+        driver.checkpoint()?;
+        let latest = driver.latest.clone();
+        if options.repair {
+            let (latest, state) = (latest.clone(), options.state.clone());
+            threads.spawn("repair", move |stop| {
+                crate::repair::run_unattended(&pipeline, &state, &latest, stop, &problems)
+            })?;
+        }
+        let driver = std::thread::Builder::new()
+            .name("driver".into())
+            .spawn(move || {
+                let outcome = driver.run(inputs);
+                drop(threads);
+                outcome
+            })?;
+        Ok(Self {
+            latest,
+            state: options.state,
+            ending,
+            driver,
+        })
+    }
+
+    /// As of the last checkpoint, which is about a second old at most.
+    pub fn status(&self) -> Arc<Status> {
+        self.latest.get()
+    }
+
+    /// Whether it has ended by itself. [`stop`](Self::stop) then gives the reason.
+    pub fn has_failed(&self) -> bool {
+        self.driver.is_finished()
+    }
+
+    /// Saves a last checkpoint and stops.
+    pub fn stop(self) -> Result<Arc<Status>> {
+        self.end(Ending::Save)
+    }
+
+    /// Stops as a crash would: all since the last checkpoint is forgotten.
+    pub fn kill(self) {
+        let _ = self.end(Ending::Crash);
+    }
+
+    fn end(self, ending: Ending) -> Result<Arc<Status>> {
+        let _ = self.ending.send(ending);
+        self.driver
+            .join()
+            .map_err(|_| anyhow!("the watcher crashed"))??;
+        Ok(self.latest.get())
+    }
+}
+
+/// Also checks that the database, if there is one, can be witnessed.
+pub(crate) fn identify(pipeline: &Pipeline) -> Result<Identity> {
+    let mut identity = Identity {
+        topic_prefix: Some(pipeline.topic_prefix()?.to_owned()),
+        ..Identity::default()
+    };
+    if let Some(database) = &pipeline.database {
+        let class = pipeline.config.get("connector.class").unwrap_or("postgres");
+        ensure!(
+            class.to_lowercase().contains("postgres"),
+            "only Postgres has a witness, so leave out --database for {class}"
+        );
+        let server = Server::read(&mut database.connect()?)?;
+        server.check(pipeline.config.get("database.dbname"))?;
+        identity.source = Some(server.identity());
+    }
+    Ok(identity)
+}
+
+pub(crate) fn open_store(
+    identity: Identity,
+    options: &WatchOptions,
+) -> Result<(Store, Option<Validator>)> {
+    let (mut store, validator) = Store::open(&options.state)?;
+    let place = &mut store.place;
+    place.identity.merge(identity, &options.state)?;
+    ensure!(
+        validator.is_none() || options.from.is_none() || options.from == place.from,
+        "the proof in {} has already begun, so --from cannot change it; `gapless gate` takes a --from of its own",
+        options.state.display()
+    );
+    place.from = options.from.or(place.from);
+    place.keep_outbox_rows |= options.keep_outbox_rows;
+    Ok((store, validator))
+}
+
+/// Opens the slot, and saves where the source log starts.
+pub(crate) fn open_witness(
+    pipeline: &Pipeline,
+    options: &WatchOptions,
+    store: &mut Store,
+) -> Result<(
+    Witness,
+    crossbeam_channel::Receiver<crate::source::Witnessed>,
+)> {
+    let saved = store.place.slot.take();
+    let lasting = options.lasting || saved.as_ref().is_some_and(|slot| slot.lasting);
+    let name = match &saved {
+        Some(slot) if slot.lasting => slot.name.clone(),
+        _ if lasting => pipeline.own_name(),
+        _ => format!(
+            "{}_{}",
+            pipeline.own_name(),
+            chrono::Utc::now().timestamp_micros() % 1_000_000_000_000
+        ),
+    };
+    let cap_bytes = (options.slot_cap_bytes.or(saved.map(|slot| slot.cap_bytes)))
+        .unwrap_or(DEFAULT_SLOT_CAP_BYTES);
+    let slot = SlotPlan {
+        name,
+        lasting,
+        cap_bytes,
+    };
+    store.place.slot = Some(slot.clone());
+    let (sender, receiver) = bounded(CHANNEL_BATCHES);
+    let witness = Witness::open(
+        pipeline,
+        slot,
+        store.place.mark.clone(),
+        store.place.keep_outbox_rows,
+        sender,
+    )?;
+    for witnessed in receiver.try_iter() {
+        store.receive(witnessed)?;
+    }
+    Ok((witness, receiver))
+}

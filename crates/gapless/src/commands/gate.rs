@@ -1,0 +1,101 @@
+//! `gapless gate`: signs off a cutover.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use gapless_core::{Dialect, Position};
+use gapless_live::gate::{self, GateOptions, SignOff};
+
+use super::pipeline::PipelineArgs;
+use super::registry::RegistryArgs;
+use crate::output::{self, Format};
+use crate::text;
+
+#[derive(clap::Args)]
+pub struct Gate {
+    /// Start the signed range here, for a proof that does not start at a verified snapshot.
+    #[arg(long, value_name = "LSN")]
+    from: Option<Position>,
+    /// How long to wait for the stream, after which the verdict is `unproven` at best.
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = humantime::parse_duration)]
+    timeout: Duration,
+    /// Where to write the sign-off, as JSON and HTML. The files are named by the time, and never replaced.
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    out: PathBuf,
+    /// Exit with 0 when the verdict is `unproven`.
+    #[arg(long)]
+    allow_unproven: bool,
+    #[command(flatten)]
+    pipeline: PipelineArgs,
+    #[command(flatten)]
+    registry: RegistryArgs,
+}
+
+impl Gate {
+    pub fn run(self, format: Format) -> Result<ExitCode> {
+        let pipeline = self.pipeline.resolve()?;
+        let unwritable = || format!("cannot write the sign-off in {}", self.out.display());
+        std::fs::create_dir_all(&self.out).with_context(unwritable)?;
+        let watch = self.pipeline.watch_options(&pipeline, &self.registry)?;
+        let sign_off = gate::run(
+            &pipeline,
+            &watch,
+            GateOptions {
+                from: self.from,
+                timeout: self.timeout,
+            },
+        )?;
+        match format {
+            Format::Text => output::print(describe(&sign_off))?,
+            Format::Json => output::print_json(&sign_off)?,
+        }
+        save(&sign_off, &self.out).with_context(unwritable)?;
+        Ok(output::exit_code(
+            sign_off.decision.verdict,
+            self.allow_unproven,
+        ))
+    }
+}
+
+fn describe(sign_off: &SignOff) -> String {
+    let reasons = sign_off
+        .decision
+        .reasons
+        .iter()
+        .map(|reason| format!("\n  {}", text::plain(reason)));
+    let mut blocks = vec![sign_off.headline() + &reasons.collect::<String>()];
+    let lasting = sign_off
+        .decision
+        .findings
+        .iter()
+        .filter(|finding| finding.id != 0);
+    blocks.extend(lasting.map(|finding| {
+        format!(
+            "finding {}: {}",
+            finding.id,
+            text::finding(finding, Dialect::Postgres)
+        )
+    }));
+    blocks.extend(sign_off.warnings.iter().map(text::warning));
+    blocks.join("\n\n")
+}
+
+fn save(sign_off: &SignOff, folder: &Path) -> Result<()> {
+    let stem = folder.join(format!(
+        "sign-off-{}",
+        sign_off.decided_at.format("%Y%m%dT%H%M%S%3fZ")
+    ));
+    for (extension, contents) in [
+        ("json", serde_json::to_string_pretty(sign_off)? + "\n"),
+        ("html", sign_off.to_html()),
+    ] {
+        std::io::Write::write_all(
+            &mut std::fs::File::create_new(stem.with_extension(extension))?,
+            contents.as_bytes(),
+        )?;
+    }
+    log::info!("the sign-off is in {}.json and .html", stem.display());
+    Ok(())
+}

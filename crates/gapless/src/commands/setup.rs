@@ -1,0 +1,139 @@
+//! `gapless setup`: prepares a pipeline to be provable, or removes what it added.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use gapless_core::Dialect;
+use gapless_live::setup::{Acl, Plan, SetupOptions};
+use serde_json::json;
+
+use super::pipeline::{PipelineArgs, parse_bytes};
+use crate::output::{self, Format};
+use crate::text::plain;
+
+const PASSWORD_VARIABLE: &str = "GAPLESS_ROLE_PASSWORD";
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "--database needs a role that may create tables, roles and slots. The new role's password is read from GAPLESS_ROLE_PASSWORD."
+)]
+pub struct Setup {
+    /// Make the changes. Without this, they are only shown.
+    #[arg(long)]
+    apply: bool,
+    /// Take out the slot, tables and role that Gapless created, and the settings that use them.
+    #[arg(long, conflicts_with_all = ["outbox", "slot_cap"])]
+    remove: bool,
+    /// Also add a table named `outbox`, and the router that turns its rows into events.
+    #[arg(long)]
+    outbox: bool,
+    /// The schema for the new tables.
+    #[arg(long, value_name = "NAME", default_value = "public")]
+    schema: String,
+    /// Drop the witness's slot when it holds back more log than this [default: 8GiB].
+    #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
+    slot_cap: Option<u64>,
+    #[command(flatten)]
+    pipeline: PipelineArgs,
+}
+
+impl Setup {
+    pub fn run(self, format: Format) -> Result<ExitCode> {
+        let pipeline = self.pipeline.resolve()?;
+        let options = SetupOptions {
+            state: self.pipeline.state(&pipeline)?,
+            schema: self.schema.clone(),
+            outbox: self.outbox,
+            slot_cap_bytes: self.slot_cap,
+        };
+        let mut plan = if self.remove {
+            Plan::remove(&pipeline, &self.schema)?
+        } else {
+            Plan::prepare(&pipeline, &options)?
+        };
+        let password = std::env::var(PASSWORD_VARIABLE)
+            .ok()
+            .filter(|password| !password.is_empty());
+        if let Some(role) = plan.role.as_ref().filter(|_| password.is_none()) {
+            plan.notes.push(format!("{PASSWORD_VARIABLE} is not set, so the role has no password. Give it one in psql with \\password {role}."));
+        }
+        let start = match (self.apply, self.remove) {
+            (false, _) => None,
+            (true, true) => plan.apply_removal(&pipeline).map(|()| None)?,
+            (true, false) => plan.apply(&pipeline, &options, password.as_deref())?,
+        };
+        if format == Format::Json {
+            output::print_json(
+                &json!({"applied": self.apply, "proof_starts_at": start, "plan": plan}),
+            )?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        let outcome = match start {
+            _ if plan.is_empty() => "There is nothing to change.".to_owned(),
+            Some(start) => format!(
+                "Applied. The proof starts at {}. Run `gapless watch` next.",
+                Dialect::Postgres.show(start)
+            ),
+            None if self.apply => "Applied.".to_owned(),
+            None => "Nothing was changed. Add --apply to make these changes.".to_owned(),
+        };
+        output::print(describe(&plan, &options) + &outcome)?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn describe(plan: &Plan, options: &SetupOptions) -> String {
+    let slot = plan.slot.iter().map(|slot| {
+        format!(
+            "{slot}, dropped if it holds back more than {} MiB, with its start saved in {}",
+            plan.slot_cap_bytes >> 20,
+            options.state.display()
+        )
+    });
+    let config = plan.config.iter().map(|(name, value)| match value {
+        Some(value) => format!("{name}={value}"),
+        None => format!("# remove {name}"),
+    });
+    let sections: [(&str, Vec<String>); 5] = [
+        (
+            "SQL",
+            plan.sql
+                .iter()
+                .map(|statement| format!("{statement};"))
+                .collect(),
+        ),
+        ("Lasting witness slot", slot.collect()),
+        ("Connector settings", config.collect()),
+        (
+            "Kafka ACLs for the watcher's user, if the broker enforces them (kafka-acls.sh --add --allow-principal User:NAME)",
+            plan.acls.iter().map(acl).collect(),
+        ),
+        ("Notes", plan.notes.clone()),
+    ];
+    let given = sections.iter().filter(|(_, lines)| !lines.is_empty());
+    given
+        .map(|(title, lines)| {
+            format!(
+                "{title}:\n{}\n",
+                lines
+                    .iter()
+                    .map(|line| format!("  {}\n", plain(line)))
+                    .collect::<String>()
+            )
+        })
+        .collect()
+}
+
+fn acl(acl: &Acl) -> String {
+    let operations: String = acl
+        .operations
+        .iter()
+        .map(|operation| format!(" --operation {operation}"))
+        .collect();
+    let pattern = if acl.prefixed {
+        " --resource-pattern-type prefixed"
+    } else {
+        ""
+    };
+    format!("--{} {}{pattern}{operations}", acl.resource, acl.name)
+}

@@ -1,0 +1,251 @@
+//! `gapless watch`: validates a live pipeline until it is stopped.
+
+use std::net::{SocketAddr, TcpListener};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use gapless_core::{Position, WarningKind};
+use gapless_live::{Announcement, Reconfigured, Status, StatusServer, WatchOptions, Watcher};
+use serde_json::json;
+
+use super::pipeline::{PipelineArgs, parse_bytes};
+use super::registry::RegistryArgs;
+use crate::output::{self, Format};
+use crate::text;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+const SUMMARY_INTERVAL: Duration = Duration::from_secs(60);
+
+#[derive(clap::Args)]
+pub struct Watch {
+    /// Keep the witness's slot between runs, so that a restart leaves no hole. `gapless setup --remove` drops it.
+    #[arg(long, requires = "database")]
+    lasting: bool,
+    /// Drop the witness's slot when it holds back more log than this [default: 8GiB].
+    #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
+    slot_cap: Option<u64>,
+    /// Judge nothing before this position, the snapshot included.
+    #[arg(long, value_name = "LSN")]
+    from: Option<Position>,
+    /// Signal the connector to read quarantined rows again, as `gapless repair --apply` does.
+    #[arg(long)]
+    repair: bool,
+    /// Keep each outbox row until it is seen in the stream, so that lost ones can be published again.
+    #[arg(long, requires = "database")]
+    keep_outbox_rows: bool,
+    /// Also write what the witness reads to this file, for `gapless check`.
+    #[arg(long, value_name = "FILE", requires = "database")]
+    save_source_log: Option<PathBuf>,
+    /// Where to serve the live page, metrics and JSON. It has no authentication. Port 0 takes a free one.
+    #[arg(
+        long,
+        value_name = "ADDRESS:PORT",
+        default_value = "127.0.0.1:9477",
+        env = "GAPLESS_LISTEN"
+    )]
+    listen: SocketAddr,
+    /// Stop after this long, such as 10m, rather than at Ctrl-C.
+    #[arg(long = "for", value_name = "DURATION", value_parser = humantime::parse_duration)]
+    duration: Option<Duration>,
+    /// Exit with 0 when the verdict is `unproven`.
+    #[arg(long)]
+    allow_unproven: bool,
+    #[command(flatten)]
+    pipeline: PipelineArgs,
+    #[command(flatten)]
+    registry: RegistryArgs,
+}
+
+impl Watch {
+    pub fn run(self, format: Format) -> Result<ExitCode> {
+        let interruption = Interruption::install()?;
+        let (mut listener, mut deadline) = (None, None);
+        let status = loop {
+            let watcher = self.start(format)?;
+            let listener = match &listener {
+                Some(listener) => listener,
+                None => listener.insert(self.listen()?),
+            };
+            let _server = StatusServer::start(listener, &watcher)?;
+            deadline = deadline.or(self
+                .duration
+                .and_then(|duration| Instant::now().checked_add(duration)));
+            let asked_to_stop = follow(&watcher, &interruption.arm(), deadline, format)?;
+            match watcher.stop() {
+                Err(error) if error.is::<Reconfigured>() && !asked_to_stop => {
+                    log::info!("{error}, so the watcher starts again")
+                }
+                outcome => break outcome?,
+            }
+        };
+        match format {
+            Format::Text => output::print(text::report(&status.report))?,
+            Format::Json => output::print_json(&json!({"status": *status}))?,
+        }
+        Ok(output::exit_code(
+            status.report.verdict,
+            self.allow_unproven,
+        ))
+    }
+
+    fn start(&self, format: Format) -> Result<Watcher> {
+        let pipeline = self.pipeline.resolve()?;
+        let options = WatchOptions {
+            lasting: self.lasting,
+            slot_cap_bytes: self.slot_cap,
+            from: self.from,
+            source_log: self.save_source_log.clone(),
+            keep_outbox_rows: self.keep_outbox_rows,
+            repair: self.repair,
+            ..self.pipeline.watch_options(&pipeline, &self.registry)?
+        };
+        let state = options.state.clone();
+        let watcher = Watcher::start(pipeline, options, move |announcement| {
+            announce(announcement, format)
+        })?;
+        let status = watcher.status();
+        log::info!(
+            "watching {}, with its state in {}",
+            status.connector,
+            state.display()
+        );
+        if !status.vitals.witness {
+            log::warn!(
+                "there is no --database, so only the stream's own evidence is used: it can show a gap, but never `complete`"
+            );
+        }
+        Ok(watcher)
+    }
+
+    fn listen(&self) -> Result<TcpListener> {
+        let listener = TcpListener::bind(self.listen).with_context(|| {
+            format!(
+                "cannot listen on {}; choose another address with --listen",
+                self.listen
+            )
+        })?;
+        log::info!("the live page is at http://{}/", listener.local_addr()?);
+        Ok(listener)
+    }
+}
+
+/// Ctrl-C or SIGTERM. Until it is armed, and a second time, it ends the process at once, which the state file survives.
+struct Interruption(Arc<Mutex<Option<Sender<()>>>>);
+
+impl Interruption {
+    fn install() -> Result<Self> {
+        let armed: Arc<Mutex<Option<Sender<()>>>> = Arc::default();
+        let shared = armed.clone();
+        ctrlc::set_handler(move || {
+            if shared
+                .lock()
+                .ok()
+                .and_then(|mut sender| sender.take()?.send(()).ok())
+                .is_none()
+            {
+                std::process::exit(130);
+            }
+        })?;
+        Ok(Self(armed))
+    }
+
+    fn arm(&self) -> Receiver<()> {
+        let (sender, receiver) = mpsc::channel();
+        if let Ok(mut armed) = self.0.lock() {
+            *armed = Some(sender);
+        }
+        receiver
+    }
+}
+
+fn announce(announcement: &Announcement, format: Format) {
+    let printed = match format {
+        Format::Json => output::print_json(&json!({"finding": announcement})),
+        Format::Text => {
+            let finding = &announcement.finding;
+            output::print(format!(
+                "finding {}: {}\n",
+                finding.id,
+                text::finding(finding, announcement.dialect)
+            ))
+        }
+    };
+    if let Err(error) = printed {
+        log::warn!("cannot print finding {}: {error}", announcement.finding.id);
+    }
+}
+
+/// Prints warnings as they appear. Returns false if the watcher ended by itself.
+fn follow(
+    watcher: &Watcher,
+    interrupted: &Receiver<()>,
+    deadline: Option<Instant>,
+    format: Format,
+) -> Result<bool> {
+    let (mut warned, mut summarised) = (Vec::<(WarningKind, String)>::new(), None);
+    while !watcher.has_failed() {
+        if interrupted.recv_timeout(POLL_INTERVAL).is_ok()
+            || deadline.is_some_and(|deadline| Instant::now() >= deadline)
+        {
+            return Ok(true);
+        }
+        let status = watcher.status();
+        // A warning's figures move all the time, and make it no new warning.
+        let subjects = status
+            .report
+            .warnings
+            .iter()
+            .map(|warning| (warning.kind, warning.summary.replace(char::is_numeric, "")));
+        let subjects: Vec<_> = subjects.collect();
+        for (warning, _) in status
+            .report
+            .warnings
+            .iter()
+            .zip(&subjects)
+            .filter(|(_, subject)| !warned.contains(subject))
+        {
+            match format {
+                Format::Text => output::print(text::warning(warning) + "\n")?,
+                Format::Json => output::print_json(&json!({"warning": warning}))?,
+            }
+        }
+        warned = subjects;
+        let standing = (status.report.verdict, status.report.progress.proven_from);
+        if summarised.is_none_or(|(before, at): (_, Instant)| {
+            before != standing || at.elapsed() > SUMMARY_INTERVAL
+        }) {
+            summarised = Some((standing, Instant::now()));
+            log::info!("{}", summary(&status));
+        }
+    }
+    Ok(false)
+}
+
+fn summary(status: &Status) -> String {
+    let (report, show) = (&status.report, |position| {
+        status.report.dialect.show(position)
+    });
+    let mut line = report.verdict.to_string();
+    if let Some((from, through)) = report
+        .progress
+        .proven_from
+        .zip(report.progress.checked_through)
+    {
+        line += &format!(", checked from {} to {}", show(from), show(through));
+    }
+    line += &format!(
+        ", {} to read.",
+        gapless_core::count(status.vitals.lag_records, "record", "records")
+    );
+    let open = report
+        .findings
+        .iter()
+        .find(|finding| finding.resolution.is_none());
+    open.map_or(line.clone(), |finding| {
+        format!("{line} {}", finding.summary)
+    })
+}
