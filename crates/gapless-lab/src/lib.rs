@@ -20,11 +20,13 @@ mod broker;
 mod compose;
 mod connect;
 mod docker;
+mod play;
 mod stack;
 mod wait;
 
 pub use broker::Broker;
 pub use connect::{Connect, ConnectorProperties};
+pub use play::{Lab, Outcome, RealRun};
 pub use postgres;
 pub use stack::{SHOP_SQL, Server, Stack, StackOptions};
 pub use wait::{wait_for, wait_until};

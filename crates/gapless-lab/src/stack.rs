@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::SystemTime;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use postgres::{Client, NoTls};
 use tempfile::TempDir;
 use testcontainers::bollard::models::PortBinding;
@@ -40,7 +40,18 @@ impl Server {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "cannot get the image {image}; if no registry is in reach, build it with stack/images/build.sh, \
+     or name another in GAPLESS_{}_IMAGE",
+    server.name().to_uppercase()
+)]
+pub(crate) struct NoImage {
+    image: String,
+    server: Server,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct StackOptions {
     /// Apply `stack/secure-broker.yml`: SASL over TLS, and ACLs. Needs bash and openssl.
     pub secure_broker: bool,
@@ -131,13 +142,16 @@ impl Stack {
             let certificate = folder.path().join("tls/broker.pem");
             request = request.with_copy_to("/tmp/broker.pem", certificate);
         }
-        self.containers.push(request.start().with_context(|| {
-            format!(
-                "cannot start {image}. If no registry is in reach, build the images with \
-                 stack/images/build.sh, or name another in GAPLESS_{}_IMAGE",
-                server.name().to_uppercase()
-            )
-        })?);
+        let container = request
+            .start()
+            .map_err(|error| match self.engine.has_image(&image) {
+                true => anyhow!(error).context(format!("cannot start {image}")),
+                false => anyhow!(error).context(NoImage {
+                    image: image.clone(),
+                    server,
+                }),
+            })?;
+        self.containers.push(container);
         self.images.push(image);
         Ok(())
     }
@@ -175,7 +189,11 @@ impl Stack {
 
     /// A clean shutdown.
     pub fn stop(&self, server: Server) -> Result<()> {
-        Ok(self.container(server).stop_with_timeout(Some(60))?)
+        // Postgres waits for Debezium to confirm all that it was sent, which it may never do.
+        let patience_seconds = if server == Server::Postgres { 5 } else { 60 };
+        Ok(self
+            .container(server)
+            .stop_with_timeout(Some(patience_seconds))?)
     }
 
     /// A crash.
@@ -260,7 +278,7 @@ impl Stack {
     }
 
     pub fn connect(&self) -> Connect {
-        Connect::new(format!("http://127.0.0.1:{}", self.port(Server::Connect)))
+        Connect::new(&format!("http://127.0.0.1:{}", self.port(Server::Connect)))
     }
 
     pub fn bootstrap_servers(&self) -> String {
