@@ -1,3 +1,4 @@
 //! Tests on real Postgres, Kafka and Debezium: `cargo test --test real -- --ignored`.
 
+mod soak;
 mod stack;

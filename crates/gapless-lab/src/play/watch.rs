@@ -154,12 +154,11 @@ impl<'a> Watch<'a> {
     /// Does the operator's part of a repair: signs for the deletes that no re-read can restore.
     fn acknowledge_lost_deletes(&self, status: &Status) -> Result<()> {
         for finding in status.open_findings() {
-            let mut left = finding
+            if finding
                 .missing
                 .iter()
-                .filter(|change| !change.repaired)
-                .peekable();
-            if left.peek().is_some() && left.all(|change| change.op == Op::Delete) {
+                .any(|change| change.op == Op::Delete && !change.repaired)
+            {
                 // It is refused while a re-read is still owed, and asked again at the next sample.
                 let state = StateFile::open(&self.state())?;
                 let _ = repair::acknowledge(
