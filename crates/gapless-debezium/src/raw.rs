@@ -40,7 +40,7 @@ pub(crate) struct RecordView<'a> {
     pub headers: SmallVec<[Header<'a>; 5]>,
     pub key: Option<&'a [u8]>,
     pub key_omitted: bool,
-    /// A tool has parsed the key and printed it again, so these are not the bytes that Kafka hashed.
+    /// A tool has decoded the key from Avro, so these are not the bytes that Kafka hashed.
     pub key_reprinted: bool,
     pub value: Option<&'a [u8]>,
 }

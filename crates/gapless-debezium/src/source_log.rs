@@ -118,9 +118,9 @@ struct Members<'a> {
 impl<'a> Members<'a> {
     fn read(text: &'a [u8]) -> Result<Self, JsonError> {
         let (mut members, mut cursor) = (Self::default(), Cursor::new(text));
-        cursor.members(|cursor, name| {
-            let value = cursor.value()?;
-            match name {
+        cursor.values(
+            #[inline(always)]
+            |name, value| match name {
                 b"type" => members.kind = value,
                 b"xid" => members.xid = value,
                 b"lsn" => members.lsn = value,
@@ -128,9 +128,8 @@ impl<'a> Members<'a> {
                 b"op" => members.op = value,
                 b"key" => members.key = value,
                 _ => {}
-            }
-            Ok(())
-        })?;
+            },
+        )?;
         cursor.end().map(|()| members)
     }
 

@@ -38,6 +38,15 @@ pub(crate) const VALUE: Part = Part {
     guid: "__value_schema_id",
 };
 
+/// A quick look that spares a JSON record the search for each header.
+#[inline(always)]
+pub(crate) fn may_be_framed(view: &RecordView<'_>) -> bool {
+    let is_id = |name: &[u8]| name.starts_with(b"apicurio.") || name.ends_with(b"_schema_id");
+    matches!(view.key, Some([0, ..]))
+        || matches!(view.value, Some([0, ..]))
+        || view.headers.iter().any(|(name, _)| is_id(name))
+}
+
 impl Part {
     /// The schema id and the datum, unless the bytes are not framed for a registry.
     #[inline(always)]

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-pub(crate) use framing::{KEY, Part, SchemaId, VALUE};
+pub(crate) use framing::{KEY, Part, SchemaId, VALUE, may_be_framed};
 pub use registry::{ApicurioId, Registry, RegistryAuth, RegistryOptions, RegistryUnavailable};
 
 use crate::raw::RecordView;

@@ -31,6 +31,7 @@ pub(super) struct Reading<'a, 'line> {
 }
 
 impl Reading<'_, '_> {
+    #[inline(always)]
     pub fn body(&mut self, value: Option<&[u8]>) -> Result<Body, String> {
         let text = value.unwrap_or_default();
         let mut fields = Fields::default();

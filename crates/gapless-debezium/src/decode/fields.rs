@@ -76,65 +76,78 @@ impl<'a> Fields<'a> {
         cursor.end()
     }
 
-    fn read_members(&mut self, cursor: &mut Cursor<'a>, may_be_wrapper: bool) -> json::Result<()> {
-        cursor.members(|cursor, name| {
-            match name {
-                b"op" => self.op = cursor.value()?,
-                b"after" => self.after = cursor.value()?,
-                b"ts_ms" => self.sent_time_ms = cursor.value()?,
-                b"before" | b"ts_us" | b"ts_ns" => cursor.skip()?,
-                b"source" => {
-                    self.has_source = cursor.peek()? == b'{';
-                    cursor.members(|cursor, name| {
-                        cursor.value().map(|value| self.source.set(name, value))
-                    })?;
+    fn read_members(&mut self, outer: &mut Cursor<'a>, may_be_wrapper: bool) -> json::Result<()> {
+        let mut cursor = outer.clone();
+        cursor.members(
+            #[inline(always)]
+            |cursor, name| {
+                match name {
+                    b"source" => {
+                        self.has_source = cursor.peek()? == b'{';
+                        cursor.values(
+                            #[inline(always)]
+                            |name, value| self.source.set(name, value),
+                        )?;
+                    }
+                    b"transaction" => cursor.values(
+                        #[inline(always)]
+                        |name, value| self.set_transaction(name, value),
+                    )?,
+                    b"payload"
+                        if may_be_wrapper && !self.has_other_members && !self.id.is_present() =>
+                    {
+                        cursor.peek()?;
+                        let text = cursor.rest();
+                        cursor.apart(|cursor| self.read_members(cursor, false))?;
+                        self.payload = Json(&text[..text.len() - cursor.rest().len()]);
+                    }
+                    b"schema" | b"schemaId" if may_be_wrapper => cursor.apart(Cursor::skip)?,
+                    _ => self.set(name, cursor.value()?),
                 }
-                b"transaction" => self.read_transaction(cursor)?,
-                b"status" => self.status = cursor.value()?,
-                b"id" => self.id = cursor.value()?,
-                b"data_collections" => self.counts = cursor.value()?,
-                b"event_count" => self.has_event_count = cursor.value()?.is_present(),
-                b"schema" | b"schemaId" if may_be_wrapper => cursor.skip()?,
-                b"payload"
-                    if may_be_wrapper && !self.has_other_members && !self.id.is_present() =>
-                {
-                    cursor.peek()?;
-                    let text = cursor.rest();
-                    self.read_members(cursor, false)?;
-                    self.payload = Json(&text[..text.len() - cursor.rest().len()]);
-                }
-                b"ddl" | b"historyRecord" | b"tableChanges" | b"additional_data" => {
-                    self.is_notice = cursor.value()?.is_present()
-                }
-                b"type" => {
-                    self.is_notice |= matches!(
-                        cursor.value()?.token(),
-                        Some(
-                            b"execute-snapshot"
-                                | b"stop-snapshot"
-                                | b"pause-snapshot"
-                                | b"resume-snapshot"
-                        )
-                    );
-                    self.has_other_members = true;
-                }
-                _ => self.has_other_members = cursor.value()?.is_present(),
-            }
-            Ok(())
-        })
+                Ok(())
+            },
+        )?;
+        *outer = cursor;
+        Ok(())
     }
 
-    fn read_transaction(&mut self, cursor: &mut Cursor<'a>) -> json::Result<()> {
-        cursor.members(|cursor, name| {
-            match name {
-                b"id" => self.transaction_id = cursor.value()?,
-                b"data_collection_order" => self.table_order = cursor.value()?,
-                b"total_order" => cursor.skip()?,
-                // Avro's JSON encoding nests the block under its type's name.
-                _ => self.read_transaction(cursor)?,
+    #[inline(always)]
+    fn set(&mut self, name: &[u8], value: Json<'a>) {
+        match name {
+            b"op" => self.op = value,
+            b"after" => self.after = value,
+            b"ts_ms" => self.sent_time_ms = value,
+            b"before" | b"ts_us" | b"ts_ns" => {}
+            b"status" => self.status = value,
+            b"id" => self.id = value,
+            b"data_collections" => self.counts = value,
+            b"event_count" => self.has_event_count = true,
+            b"ddl" | b"historyRecord" | b"tableChanges" | b"additional_data" => {
+                self.is_notice = true
             }
-            Ok(())
-        })
+            b"type"
+                if value
+                    .token()
+                    .is_some_and(|signal| signal.ends_with(b"-snapshot")) =>
+            {
+                self.is_notice = true
+            }
+            _ => self.has_other_members = true,
+        }
+    }
+
+    #[inline(always)]
+    fn set_transaction(&mut self, name: &[u8], value: Json<'a>) {
+        match name {
+            b"id" => self.transaction_id = value,
+            b"data_collection_order" => self.table_order = value,
+            // Avro's JSON encoding nests the block under its type's name.
+            _ if value.is_object() => {
+                (self.transaction_id, self.table_order) =
+                    (value.get("id"), value.get("data_collection_order"))
+            }
+            _ => {}
+        }
     }
 
     pub fn is_envelope(&self) -> bool {

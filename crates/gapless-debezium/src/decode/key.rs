@@ -10,16 +10,15 @@ use crate::json::{self, Cursor, Json};
 pub(super) fn unwrap<'a>(text: &'a [u8], names: &mut Names) -> Option<(Json<'a>, KeyFrame)> {
     let mut cursor = Cursor::new(text);
     let (mut schema, mut payload, mut has_columns) = (Json::default(), Json::default(), false);
-    let read = cursor.members(|cursor, name| {
-        let value = cursor.value()?;
-        match name {
+    let read = cursor.values(
+        #[inline(always)]
+        |name, value| match name {
             b"schema" if value.is_object() || value.is_null() => schema = value,
             b"schemaId" => schema = value,
             b"payload" => payload = value,
             _ => has_columns = true,
-        }
-        Ok(())
-    });
+        },
+    );
     read.and_then(|()| cursor.end()).ok()?;
     if has_columns || !schema.is_present() || !payload.is_present() {
         return Some((Json(text.trim_ascii()), KeyFrame::Bare));

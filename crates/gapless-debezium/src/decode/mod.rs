@@ -16,7 +16,7 @@ use xxhash_rust::xxh3::xxh3_64;
 pub use body::LACKS_OP;
 pub(crate) use names::Names;
 
-use crate::avro::{Failure, KEY, SchemaId, Schemas, VALUE};
+use crate::avro::{Failure, KEY, SchemaId, Schemas, VALUE, may_be_framed};
 use crate::json::Json;
 use crate::raw::RecordView;
 use crate::{ConnectorConfig, RawRecord, Registry, RegistryUnavailable};
@@ -65,10 +65,19 @@ impl Decoder {
         self.decode_view(&raw.view())
     }
 
+    #[inline(always)]
     pub(crate) fn decode_view(
         &mut self,
         view: &RecordView<'_>,
     ) -> Result<Record, RegistryUnavailable> {
+        if may_be_framed(view) {
+            return self.decode_avro(view);
+        }
+        Ok(self.decode_json(view, view.key, view.value, None))
+    }
+
+    #[inline(never)]
+    fn decode_avro(&mut self, view: &RecordView<'_>) -> Result<Record, RegistryUnavailable> {
         let [mut key_json, mut value_json] = std::mem::take(&mut self.rewritten);
         let parts = self
             .schemas
@@ -93,6 +102,7 @@ impl Decoder {
     }
 
     /// `key` and `value` stand for the view's own, which may be Avro.
+    #[inline(always)]
     fn decode_json(
         &mut self,
         view: &RecordView<'_>,

@@ -26,6 +26,8 @@ pub(crate) struct Piece<'a> {
     pub line: u64,
     /// Nothing follows it in the input, not even a line end.
     pub is_unterminated: bool,
+    /// Empty for the first line of a chunk, and where records span lines.
+    pub previous_line: &'a [u8],
 }
 
 impl Chunk {
@@ -38,7 +40,7 @@ impl Chunk {
             b'\n'
         };
         let count_lines = |text: &[u8]| memchr::memchr_iter(b'\n', text).count() as u64;
-        let (mut start, mut lines) = (0, 0);
+        let (mut start, mut lines, mut previous_line) = (0, 0, &text[..0]);
         for end in memchr::memchr_iter(separator, text).chain([text.len()]) {
             let (whole, is_unterminated) = (&text[start..end], end == text.len());
             // Files joined with `cat` have a byte-order mark at each joint.
@@ -69,7 +71,11 @@ impl Chunk {
                     text,
                     line,
                     is_unterminated,
+                    previous_line,
                 });
+                if !self.has_documents {
+                    previous_line = text;
+                }
             }
             start = end + 1;
         }

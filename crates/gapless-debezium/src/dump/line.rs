@@ -23,7 +23,7 @@ pub(crate) fn read<'a>(
 ) -> Result<(), String> {
     let mut object = Object::default();
     if line.first() == Some(&b'{') {
-        match object.read(line, view) {
+        match object.read(line, buffers, view) {
             Ok(()) if object.holds_record() => return object.unpack(buffers, view),
             Err(error) if !object.is_payload && object.holds_record() => {
                 return Err(format!("this line {error}"));
@@ -35,11 +35,48 @@ pub(crate) fn read<'a>(
     Ok(())
 }
 
+/// A key or a value in a line.
+#[derive(Clone, Copy, Default)]
+enum Part<'a> {
+    #[default]
+    Absent,
+    /// A string, whose bytes are the first so many in its buffer.
+    Text(usize),
+    Parsed(Json<'a>),
+}
+
+impl<'a> Part<'a> {
+    #[inline(always)]
+    fn read(cursor: &mut Cursor<'a>, buffer: &mut Vec<u8>) -> json::Result<Self> {
+        match cursor.string_into(buffer)? {
+            Some(length) => Ok(Self::Text(length)),
+            None => cursor.apart(Cursor::value).map(Self::Parsed),
+        }
+    }
+
+    fn is_present(self) -> bool {
+        !matches!(self, Self::Absent)
+    }
+
+    #[inline(always)]
+    fn bytes(self, buffer: &'a mut Vec<u8>, is_base64: bool) -> Result<Option<&'a [u8]>, String> {
+        Ok(match self {
+            Self::Text(length) if is_base64 => {
+                *buffer = from_base64(&buffer[..length])?;
+                Some(buffer)
+            }
+            Self::Text(length) => Some(&buffer[..length]),
+            Self::Parsed(value) if !value.is_null() => Some(value.0),
+            Self::Parsed(_) | Self::Absent => None,
+        })
+    }
+}
+
 /// The members of a line from kcat or rpk.
 #[derive(Default)]
 struct Object<'a> {
-    key: Json<'a>,
-    value: Json<'a>,
+    key: Part<'a>,
+    value: Part<'a>,
     has_topic: bool,
     has_place: bool,
     has_other_members: bool,
@@ -47,43 +84,52 @@ struct Object<'a> {
     is_payload: bool,
     is_from_rpk: bool,
     is_base64: bool,
-    key_was_avro: bool,
 }
 
 impl<'a> Object<'a> {
-    fn read(&mut self, line: &'a [u8], view: &mut RecordView<'a>) -> json::Result<()> {
+    fn read(
+        &mut self,
+        line: &'a [u8],
+        buffers: &mut Buffers,
+        view: &mut RecordView<'a>,
+    ) -> json::Result<()> {
         let mut cursor = Cursor::new(line);
-        cursor.members(|cursor, name| {
-            match name {
-                b"topic" => (view.topic, self.has_topic) = (cursor.bytes()?, true),
-                b"partition" => {
-                    view.partition = cursor
-                        .value()?
-                        .u64()
-                        .and_then(|number| number.try_into().ok());
-                    self.has_place = true;
+        cursor.members(
+            #[inline(always)]
+            |cursor, name| {
+                match name {
+                    b"topic" => (view.topic, self.has_topic) = (cursor.bytes()?, true),
+                    b"headers" => cursor.apart(|cursor| read_headers(cursor, view))?,
+                    b"key" => self.key = Part::read(cursor, &mut buffers.key)?,
+                    b"payload" | b"value" => self.value = Part::read(cursor, &mut buffers.value)?,
+                    b"before" | b"after" | b"schema" | b"op" | b"status" if !self.has_topic => {
+                        // The decoder reads it, so there is no need to scan it twice.
+                        self.is_payload = true;
+                        return Err(JsonError::Invalid);
+                    }
+                    _ => self.set(name, cursor.value()?, view),
                 }
-                b"offset" => (view.offset, self.has_place) = (cursor.value()?.u64(), true),
-                b"ts" => view.timestamp_ms = cursor.value()?.i64(),
-                b"timestamp" => {
-                    (view.timestamp_ms, self.is_from_rpk) = (cursor.value()?.i64(), true)
-                }
-                b"headers" => read_headers(cursor, view)?,
-                b"key" => self.key = cursor.value()?,
-                b"payload" | b"value" => self.value = cursor.value()?,
-                b"encoding" => self.is_base64 = cursor.value()?.quoted() == Some(b"base64"),
-                b"key_schema_id" => self.key_was_avro = cursor.value()?.is_present(),
-                b"tstype" | b"broker" | b"value_schema_id" => cursor.skip()?,
-                b"before" | b"after" | b"schema" | b"op" | b"status" if !self.has_topic => {
-                    // The decoder reads it, so there is no need to scan it twice.
-                    self.is_payload = true;
-                    return Err(JsonError::Invalid);
-                }
-                _ => self.has_other_members = cursor.value()?.is_present(),
-            }
-            Ok(())
-        })?;
+                Ok(())
+            },
+        )?;
         cursor.end()
+    }
+
+    #[inline(always)]
+    fn set(&mut self, name: &[u8], value: Json<'_>, view: &mut RecordView<'a>) {
+        match name {
+            b"partition" => {
+                (view.partition, self.has_place) =
+                    (value.u64().and_then(|number| number.try_into().ok()), true)
+            }
+            b"offset" => (view.offset, self.has_place) = (value.u64(), true),
+            b"ts" => view.timestamp_ms = value.i64(),
+            b"timestamp" => (view.timestamp_ms, self.is_from_rpk) = (value.i64(), true),
+            b"encoding" => self.is_base64 = value.quoted() == Some(b"base64"),
+            b"key_schema_id" => view.key_reprinted = true,
+            b"tstype" | b"broker" | b"value_schema_id" => {}
+            _ => self.has_other_members = true,
+        }
     }
 
     fn holds_record(&self) -> bool {
@@ -93,15 +139,16 @@ impl<'a> Object<'a> {
     }
 
     fn unpack(&self, buffers: &'a mut Buffers, view: &mut RecordView<'a>) -> Result<(), String> {
-        // rpk leaves out a null key or value.
-        if !self.value.is_present() && !self.is_from_rpk {
+        // rpk leaves out a null key or value, and with --meta-only every value.
+        if !self.value.is_present() && (!self.is_from_rpk || self.has_other_members) {
             return Err("this record has no `payload` or `value`".into());
         }
         view.key_omitted = !self.key.is_present() && !self.is_from_rpk;
-        view.key_reprinted =
-            self.key_was_avro || !(self.key.is_null() || self.key.quoted().is_some());
-        view.key = self.content(self.key, &mut buffers.key)?;
-        view.value = self.content(self.value, &mut buffers.value)?;
+        view.key = match self.key {
+            Part::Parsed(key) if key.is_object() => Some(compact(key.0, &mut buffers.key)),
+            key => key.bytes(&mut buffers.key, self.is_base64)?,
+        };
+        view.value = self.value.bytes(&mut buffers.value, self.is_base64)?;
         if self.is_base64 {
             for value in view
                 .headers
@@ -113,17 +160,18 @@ impl<'a> Object<'a> {
         }
         Ok(())
     }
+}
 
-    fn content(&self, part: Json<'a>, buffer: &'a mut Vec<u8>) -> Result<Option<&'a [u8]>, String> {
-        Ok(match part.quoted() {
-            Some(text) if self.is_base64 => {
-                *buffer = from_base64(json::unescape(text, buffer))?;
-                Some(buffer)
-            }
-            Some(text) => Some(json::unescape(text, buffer)),
-            None => (!part.is_null()).then_some(part.0),
-        })
+/// A key that some tool has parsed and printed again, back in the bytes that JsonConverter wrote and Kafka hashed.
+fn compact<'a>(key: &'a [u8], buffer: &'a mut Vec<u8>) -> &'a [u8] {
+    if !key.iter().any(|byte| matches!(byte, b'\\' | ..=b' ')) {
+        return key;
     }
+    match serde_json::from_slice::<serde_json::Value>(key) {
+        Ok(parsed) => *buffer = parsed.to_string().into_bytes(),
+        Err(_) => return key,
+    }
+    buffer
 }
 
 fn from_base64(text: &[u8]) -> Result<Vec<u8>, String> {
@@ -142,24 +190,27 @@ fn read_headers<'a>(cursor: &mut Cursor<'a>, view: &mut RecordView<'a>) -> json:
         });
     }
     let mut name = None;
-    cursor.elements(|cursor| {
-        match (name.take(), cursor.peek()?) {
-            (Some(name), _) => view.headers.push((name, cursor.bytes()?)),
-            (None, b'[') => read_headers(cursor, view)?,
-            (None, b'{') => {
-                let (mut name, mut value) = (None, None);
-                cursor.members(|cursor, member| {
-                    *(if member == b"key" {
-                        &mut name
-                    } else {
-                        &mut value
-                    }) = cursor.bytes()?;
-                    Ok(())
-                })?;
-                view.headers.push((name.unwrap_or_default(), value));
+    cursor.elements(
+        #[inline(always)]
+        |cursor| {
+            match (name.take(), cursor.peek()?) {
+                (Some(name), _) => view.headers.push((name, cursor.bytes()?)),
+                (None, b'[') => read_headers(cursor, view)?,
+                (None, b'{') => {
+                    let (mut name, mut value) = (None, None);
+                    cursor.members(|cursor, member| {
+                        *(if member == b"key" {
+                            &mut name
+                        } else {
+                            &mut value
+                        }) = cursor.bytes()?;
+                        Ok(())
+                    })?;
+                    view.headers.push((name.unwrap_or_default(), value));
+                }
+                (None, _) => name = cursor.bytes()?,
             }
-            (None, _) => name = cursor.bytes()?,
-        }
-        Ok(())
-    })
+            Ok(())
+        },
+    )
 }

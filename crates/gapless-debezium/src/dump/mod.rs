@@ -171,14 +171,13 @@ impl Batch {
 
 /// For the last piece of a file that has no final line end.
 fn is_cut_off(piece: &Piece<'_>, view: &RecordView<'_>, record: &Record) -> bool {
-    let is_columns = piece.text.contains(&b'\t') && !piece.text.contains(&b'\n');
-    match record.body {
-        Body::Unreadable(_) if is_columns => view
-            .value
-            .is_none_or(|value| json::parse(value) == Err(JsonError::CutOff)),
-        Body::Unreadable(_) => json::parse(piece.text) == Err(JsonError::CutOff),
-        _ => piece.text.ends_with(b"\t"),
-    }
+    let columns = |text: &[u8]| memchr::memchr_iter(b'\t', text).count();
+    let ends_early = |text: &[u8]| json::parse(text) == Err(JsonError::CutOff);
+    let lacks_columns =
+        piece.text.ends_with(b"\t") || columns(piece.text) < columns(piece.previous_line);
+    lacks_columns
+        || (matches!(record.body, Body::Unreadable(_))
+            && ends_early(view.value.unwrap_or(piece.text)))
 }
 
 /// Pretty-printed records are often pasted from a console or a log, with its labels and the records' keys in between.

@@ -9,7 +9,6 @@ mod value;
 use std::borrow::Cow;
 use std::fmt;
 
-pub(crate) use string::unescape;
 pub(crate) use value::{Json, parse_u64};
 
 /// How deep a record's JSON or Avro may nest.
@@ -41,6 +40,16 @@ pub(crate) fn parse(text: &[u8]) -> Result<Json<'_>> {
     cursor.end().map(|()| value)
 }
 
+/// `text` is the rest of a string after its opening quote.
+#[cold]
+fn unescaped(text: &[u8]) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let (_, length) = string::unescape(text, 0, &mut bytes)?;
+    bytes.truncate(length);
+    Ok(bytes)
+}
+
+#[derive(Clone)]
 pub(crate) struct Cursor<'a> {
     text: &'a [u8],
     at: usize,
@@ -61,6 +70,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// Checks that only space is left.
+    #[inline(always)]
     pub fn end(&mut self) -> Result<()> {
         match self.peek() {
             Err(JsonError::CutOff) => Ok(()),
@@ -103,7 +113,7 @@ impl<'a> Cursor<'a> {
             b'n' => self.word(b"null")?,
             b't' => self.word(b"true")?,
             b'f' => self.word(b"false")?,
-            _ => self.container()?,
+            _ => self.apart(Self::container)?,
         }
         Ok(Json(&self.text[start..self.at]))
     }
@@ -111,51 +121,93 @@ impl<'a> Cursor<'a> {
     /// Reads a string's bytes, or any other value as it is written. Null gives None.
     #[inline(always)]
     pub fn bytes(&mut self) -> Result<Option<Cow<'a, [u8]>>> {
-        if !self.eat(b'"')? {
-            let value = self.value()?;
-            return Ok((!value.is_null()).then_some(Cow::Borrowed(value.0)));
+        if self.eat(b'"')? {
+            return self.rest_of_string().map(Some);
         }
-        let (end, escaped) = string::end(self.text, self.at)?;
-        let inside = &self.text[self.at..end - 1];
-        self.at = end;
-        Ok(Some(if escaped {
-            Cow::Owned(unescape(inside, &mut Vec::new()).to_vec())
-        } else {
-            Cow::Borrowed(inside)
-        }))
+        let value = self.apart(Self::value)?;
+        Ok((!value.is_null()).then_some(Cow::Borrowed(value.0)))
     }
 
+    #[inline(always)]
+    fn rest_of_string(&mut self) -> Result<Cow<'a, [u8]>> {
+        let start = self.at;
+        let (end, escaped) = string::end(self.text, start)?;
+        self.at = end;
+        Ok(if escaped {
+            Cow::Owned(unescaped(&self.text[start..end])?)
+        } else {
+            Cow::Borrowed(&self.text[start..end - 1])
+        })
+    }
+
+    /// If a string is next, writes its bytes to the start of `buffer` and gives their number.
+    #[inline(always)]
+    pub fn string_into(&mut self, buffer: &mut Vec<u8>) -> Result<Option<usize>> {
+        if !self.eat(b'"')? {
+            return Ok(None);
+        }
+        let (end, length) = string::unescape(self.text, self.at, buffer)?;
+        self.at = end;
+        Ok(Some(length))
+    }
+
+    /// Reads on in a function of its own. That gets a copy, so that the caller's cursor can stay in registers.
+    #[inline(always)]
+    pub fn apart<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        #[inline(never)]
+        fn call<C, R>(cursor: &mut C, read: impl FnOnce(&mut C) -> R) -> R {
+            read(cursor)
+        }
+        let mut copy = self.clone();
+        let result = call(&mut copy, read);
+        self.at = copy.at;
+        result
+    }
+
+    #[inline(never)]
     pub fn skip(&mut self) -> Result<()> {
         self.value().map(drop)
     }
 
     #[inline(never)]
     fn container(&mut self) -> Result<()> {
-        match self.peek()? {
-            b'{' => self.members(|cursor, _| cursor.value().map(drop)),
-            b'[' => self.elements(|cursor| cursor.value().map(drop)),
-            _ => Err(JsonError::Invalid),
+        let mut cursor = self.clone();
+        match cursor.peek()? {
+            b'{' => cursor.values(|_, _| {})?,
+            b'[' => cursor.elements(
+                #[inline(always)]
+                |cursor| cursor.value().map(drop),
+            )?,
+            _ => return Err(JsonError::Invalid),
         }
+        self.at = cursor.at;
+        Ok(())
+    }
+
+    /// Calls `visit` with each member's name and value.
+    #[inline(always)]
+    pub fn values(&mut self, mut visit: impl FnMut(&[u8], Json<'a>)) -> Result<()> {
+        self.members(
+            #[inline(always)]
+            |cursor, name| {
+                visit(name, cursor.value()?);
+                Ok(())
+            },
+        )
     }
 
     /// Calls `visit` with each member's name, to read its value. Anything but an object is passed over.
     #[inline(always)]
     pub fn members(&mut self, mut visit: impl FnMut(&mut Self, &[u8]) -> Result<()>) -> Result<()> {
-        let mut unescaped = Vec::new();
         self.items(
             b'{',
             b'}',
             #[inline(always)]
             |cursor| {
                 cursor.expect(b'"')?;
-                let (end, escaped) = string::end(cursor.text, cursor.at)?;
-                let mut name = &cursor.text[cursor.at..end - 1];
-                if escaped {
-                    name = unescape(name, &mut unescaped);
-                }
-                cursor.at = end;
+                let name = cursor.rest_of_string()?;
                 cursor.expect(b':')?;
-                visit(cursor, name)
+                visit(cursor, &name)
             },
         )
     }
@@ -174,7 +226,7 @@ impl<'a> Cursor<'a> {
         mut item: impl FnMut(&mut Self) -> Result<()>,
     ) -> Result<()> {
         if !self.eat(open)? {
-            return self.skip();
+            return self.apart(Self::skip);
         }
         if self.depth == MAX_DEPTH {
             return Err(JsonError::TooDeep);

@@ -1,24 +1,21 @@
-//! Finding the end of a token, and undoing escapes, sixteen bytes at a time.
+//! Finding the end of a token, and undoing escapes, many bytes at a time.
 
 use wide::u8x16;
 
 use super::{JsonError, Result};
 
 const LANES: usize = 16;
+const BLOCK: usize = 64;
+/// A block, and the bytes after it that a copy may touch.
+const WINDOW: usize = BLOCK + LANES;
 
-/// The bytes from `at`, with zeros past the end.
 #[inline(always)]
-fn lanes(text: &[u8], at: usize) -> u8x16 {
-    #[cold]
-    fn padded(text: &[u8], at: usize) -> [u8; LANES] {
-        let (mut bytes, rest) = ([0; LANES], text.get(at..).unwrap_or_default());
-        bytes[..rest.len()].copy_from_slice(rest);
-        bytes
-    }
-    match text.get(at..at + LANES).and_then(<[u8]>::first_chunk) {
-        Some(bytes) => u8x16::from_array(*bytes),
-        None => u8x16::from_array(padded(text, at)),
-    }
+fn lanes(bytes: &[u8], at: usize) -> u8x16 {
+    u8x16::from_array(
+        *bytes[at..]
+            .first_chunk()
+            .expect("the caller has checked the length"),
+    )
 }
 
 #[inline(always)]
@@ -31,113 +28,165 @@ fn at_most(bytes: u8x16, limit: u8) -> u8x16 {
     bytes.min(u8x16::splat(limit)).simd_eq(bytes)
 }
 
+/// The first place from `at` that `stops` marks, or the end. The two functions must agree.
 #[inline(always)]
-pub(super) fn digits_end(text: &[u8], mut at: usize) -> usize {
-    loop {
-        let digits = at_most(lanes(text, at) - u8x16::splat(b'0'), 9).to_bitmask();
-        if digits != 0xffff {
-            return at + digits.trailing_ones() as usize;
+fn find(
+    text: &[u8],
+    mut at: usize,
+    stops: impl Fn(u8x16) -> u8x16,
+    stops_at: impl Fn(u8) -> bool,
+) -> usize {
+    let last_start = text.len().saturating_sub(LANES - 1);
+    while at < last_start {
+        match stops(lanes(text, at)).to_bitmask() {
+            0 => at += LANES,
+            found => return at + found.trailing_zeros() as usize,
         }
-        at += LANES;
     }
+    while text.get(at).is_some_and(|byte| !stops_at(*byte)) {
+        at += 1;
+    }
+    at
+}
+
+#[inline(always)]
+pub(super) fn digits_end(text: &[u8], at: usize) -> usize {
+    find(
+        text,
+        at,
+        |bytes| at_most(bytes - u8x16::splat(b':'), !10),
+        |byte| !byte.is_ascii_digit(),
+    )
 }
 
 /// Given the place after a string's opening quote, gives the place after its closing one, and whether it has escapes.
 #[inline(always)]
-pub(super) fn end(text: &[u8], mut at: usize) -> Result<(usize, bool)> {
-    loop {
-        let bytes = lanes(text, at);
-        let stops = (equal(bytes, b'"') | equal(bytes, b'\\') | at_most(bytes, 0x1f)).to_bitmask();
-        if stops != 0 {
-            at += stops.trailing_zeros() as usize;
-            return match text.get(at) {
-                Some(b'"') => Ok((at + 1, false)),
-                _ => Ok((escaped_end(text, at)?, true)),
-            };
-        }
-        at += LANES;
+pub(super) fn end(text: &[u8], at: usize) -> Result<(usize, bool)> {
+    let stops = |bytes| equal(bytes, b'"') | equal(bytes, b'\\') | at_most(bytes, 0x1f);
+    let at = find(text, at, stops, |byte| {
+        matches!(byte, b'"' | b'\\' | ..=0x1f)
+    });
+    match text.get(at) {
+        Some(b'"') => Ok((at + 1, false)),
+        _ => Ok((walk::<false>(text, at, &mut [])?.0, true)),
     }
 }
 
-/// As [`end`]. It steps over `\"` by whole blocks, and looks singly only at other escapes.
+/// As [`end`], but writes the bytes that the string stands for to `buffer`, and gives their number.
+/// `buffer` only grows, so it is best reused.
+pub(super) fn unescape(text: &[u8], at: usize, buffer: &mut Vec<u8>) -> Result<(usize, usize)> {
+    let room = text.len() - at + WINDOW;
+    if buffer.len() < room {
+        buffer.resize(room, 0);
+    }
+    walk::<true>(text, at, buffer)
+}
+
+/// Steps over `\"` and `\\` by whole blocks, and looks singly only at other escapes.
 #[inline(never)]
-fn escaped_end(text: &[u8], mut at: usize) -> Result<usize> {
-    // 1 when the byte before `at` is a backslash that escapes a quote.
-    let mut carry = 0;
+fn walk<const COPY: bool>(text: &[u8], mut at: usize, output: &mut [u8]) -> Result<(usize, usize)> {
+    let mut length = 0;
     loop {
-        let (bytes, following) = (lanes(text, at), lanes(text, at + 1));
-        let backslashes = equal(bytes, b'\\');
-        let pairs = (backslashes & equal(following, b'"')).to_bitmask();
-        let special = (backslashes | equal(bytes, b'"') | at_most(bytes, 0x1f)).to_bitmask();
-        let stops = special & !(pairs | pairs << 1 | carry);
-        if stops == 0 {
-            (at, carry) = (at + LANES, pairs >> (LANES - 1));
-            continue;
-        }
-        (at, carry) = (at + stops.trailing_zeros() as usize, 0);
-        at += match text.get(at..).unwrap_or_default() {
-            [b'"', ..] => return Ok(at + 1),
-            [b'\\', b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
-            [b'\\', b'u', rest @ ..] if code_unit(rest).is_some() => 6,
-            [b'\\', b'u', rest @ ..] if rest.len() < 4 => return Err(JsonError::CutOff),
-            [] | [b'\\'] => return Err(JsonError::CutOff),
-            _ => return Err(JsonError::Invalid),
+        let rest = &text[at..];
+        let mut padded;
+        let window = match rest.first_chunk() {
+            Some(window) => window,
+            None => {
+                padded = [0; WINDOW];
+                padded[..rest.len()].copy_from_slice(rest);
+                &padded
+            }
         };
+        let (pairs, stops) = classify(window);
+        let span = stops.trailing_zeros() as usize;
+        if COPY {
+            let before_stop = stops.wrapping_sub(1) & !stops;
+            let target = output[length..]
+                .first_chunk_mut()
+                .expect("there is room for a window");
+            length += span - copy_without(window, pairs & before_stop, before_stop, target);
+        }
+        at += span;
+        if stops != 0 {
+            if text.get(at) == Some(&b'"') {
+                return Ok((at + 1, length));
+            }
+            let (letter, width) = escape(&text[at..])?;
+            at += width;
+            if COPY {
+                length += letter.encode_utf8(&mut output[length..]).len();
+            }
+        }
     }
 }
 
-fn code_unit(text: &[u8]) -> Option<u16> {
-    let digit = |unit: u16, byte: &u8| Some(unit << 4 | char::from(*byte).to_digit(16)? as u16);
-    text.first_chunk::<4>()?.iter().try_fold(0, digit)
+/// One bit for each byte of a block: the backslashes that start `\"` or `\\`, and what else is not plain text.
+#[inline(always)]
+fn classify(window: &[u8; WINDOW]) -> (u64, u64) {
+    const ODD_BITS: u64 = 0xaaaa_aaaa_aaaa_aaaa;
+    let (mut quotes, mut backslashes, mut controls) = (0, 0, 0);
+    for at in [0, LANES, 2 * LANES, 3 * LANES] {
+        let bytes = lanes(window, at);
+        quotes |= u64::from(equal(bytes, b'"').to_bitmask()) << at;
+        backslashes |= u64::from(equal(bytes, b'\\').to_bitmask()) << at;
+        controls |= u64::from(at_most(bytes, 0x1f).to_bitmask()) << at;
+    }
+    // The borrow runs along each row of backslashes and leaves every other one, as in simdjson.
+    let escapes =
+        ((backslashes << 1 | ODD_BITS).wrapping_sub(backslashes) ^ ODD_BITS) & backslashes;
+    let pairs = escapes & (quotes | backslashes) >> 1;
+    (
+        pairs,
+        (quotes | backslashes | controls) & !(pairs | pairs << 1),
+    )
 }
 
-/// The bytes that the inside of a checked string stands for. `buffer` only grows, so it is best reused.
-pub(crate) fn unescape<'a>(text: &[u8], buffer: &'a mut Vec<u8>) -> &'a [u8] {
-    // Whole blocks are copied and then partly overwritten, so there must be room past the end.
-    if buffer.len() < text.len() + 2 * LANES {
-        buffer.resize(text.len() + 2 * LANES, 0);
+/// Copies the `wanted` start of a block without the `dropped` bytes, and returns how many those are.
+#[inline(always)]
+fn copy_without(
+    window: &[u8; WINDOW],
+    dropped: u64,
+    wanted: u64,
+    target: &mut [u8; WINDOW],
+) -> usize {
+    // Each copy moves sixteen bytes, of which the next overwrites some.
+    let mut starts = (dropped | 0x0001_0001_0001_0001) & wanted;
+    let mut removed = 0;
+    while starts != 0 {
+        let at = starts.trailing_zeros() as usize;
+        let skip = (dropped >> at & 1) as usize;
+        target[(at - removed) % BLOCK..][..LANES].copy_from_slice(&window[at + skip..][..LANES]);
+        (starts, removed) = (starts & (starts - 1), removed + skip);
     }
-    let (mut at, mut length) = (0, 0);
-    while at < text.len() {
-        let bytes = lanes(text, at);
-        let backslashes = equal(bytes, b'\\');
-        let mut pairs = (backslashes & equal(lanes(text, at + 1), b'"')).to_bitmask();
-        let others = backslashes.to_bitmask() & !pairs;
-        let span = ((others | 1 << LANES).trailing_zeros() as usize).min(text.len() - at);
-        pairs &= (1 << span) - 1;
-        buffer[length..length + LANES].copy_from_slice(bytes.as_array());
-        let mut removed = 0;
-        while pairs != 0 {
-            let index = pairs.trailing_zeros() as usize;
-            let to = length + index - removed;
-            buffer[to..to + LANES].copy_from_slice(lanes(text, at + index + 1).as_array());
-            (pairs, removed) = (pairs & (pairs - 1), removed + 1);
-        }
-        (at, length) = (at + span, length + span - removed);
-        if others != 0 {
-            let (letter, width) = escape(&text[at..]);
-            (at, length) = (
-                at + width,
-                length + letter.encode_utf8(&mut buffer[length..]).len(),
-            );
-        }
-    }
-    &buffer[..length]
+    removed
 }
 
 /// The character that the escape at the start of `text` stands for, and the escape's length.
-fn escape(text: &[u8]) -> (char, usize) {
-    let unit = |at: usize| code_unit(text.get(at..)?.strip_prefix(b"\\u")?);
-    match text.get(1).copied().unwrap_or_default() {
-        b'u' => match char::decode_utf16([unit(0), unit(6)].into_iter().flatten()).next() {
-            Some(Ok(letter)) => (letter, 6 * letter.len_utf16()),
-            _ => (char::REPLACEMENT_CHARACTER, 6),
-        },
-        b'b' => ('\u{8}', 2),
-        b'f' => ('\u{c}', 2),
-        b'n' => ('\n', 2),
-        b'r' => ('\r', 2),
-        b't' => ('\t', 2),
-        byte => (char::from(byte), 2),
-    }
+fn escape(text: &[u8]) -> Result<(char, usize)> {
+    let digit = |unit: u16, byte: &u8| Some(unit << 4 | char::from(*byte).to_digit(16)? as u16);
+    let unit = |at: usize| {
+        text.get(at..)?
+            .strip_prefix(b"\\u")?
+            .first_chunk::<4>()?
+            .iter()
+            .try_fold(0, digit)
+    };
+    Ok(match text {
+        [b'\\', byte @ (b'"' | b'\\' | b'/'), ..] => (char::from(*byte), 2),
+        [b'\\', b'b', ..] => ('\u{8}', 2),
+        [b'\\', b'f', ..] => ('\u{c}', 2),
+        [b'\\', b'n', ..] => ('\n', 2),
+        [b'\\', b'r', ..] => ('\r', 2),
+        [b'\\', b't', ..] => ('\t', 2),
+        [b'\\', b'u', _, _, _, _, ..] => {
+            let first = unit(0).ok_or(JsonError::Invalid)?;
+            let second = if first < 0xd800 { None } else { unit(6) };
+            match char::decode_utf16([first].into_iter().chain(second)).next() {
+                Some(Ok(letter)) => (letter, 6 * letter.len_utf16()),
+                _ => (char::REPLACEMENT_CHARACTER, 6),
+            }
+        }
+        [] | [b'\\'] | [b'\\', b'u', ..] => return Err(JsonError::CutOff),
+        _ => return Err(JsonError::Invalid),
+    })
 }

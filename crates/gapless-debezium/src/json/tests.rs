@@ -5,7 +5,7 @@ use super::*;
 
 /// Fragments that often join into valid JSON, and put escapes across block boundaries.
 fn fragments(choices: &'static [&'static str]) -> impl Strategy<Value = String> {
-    prop::collection::vec(prop::sample::select(choices), 0..24).prop_map(|parts| parts.concat())
+    prop::collection::vec(prop::sample::select(choices), 0..40).prop_map(|parts| parts.concat())
 }
 
 const TOKENS: &[&str] = &[

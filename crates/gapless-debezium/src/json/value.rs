@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::{Cursor, unescape};
+use super::{Cursor, unescaped};
 
 /// The text of one valid JSON value, or a header's bare text. It is empty for a member that is absent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -51,13 +51,17 @@ impl<'a> Json<'a> {
     }
 
     /// As [`token`](Self::token), with escapes undone.
+    #[inline(always)]
     pub fn bytes(self) -> Option<Cow<'a, [u8]>> {
         let token = self.token()?;
-        Some(if token.iter().any(|byte| *byte == b'\\') {
-            Cow::Owned(unescape(token, &mut Vec::new()).to_vec())
-        } else {
-            Cow::Borrowed(token)
-        })
+        if token
+            .iter()
+            .fold(false, |found, byte| found | (*byte == b'\\'))
+            && token.len() < self.0.len()
+        {
+            return unescaped(&[token, b"\""].concat()).ok().map(Cow::Owned);
+        }
+        Some(Cow::Borrowed(token))
     }
 
     pub fn text(self) -> Option<String> {
@@ -70,6 +74,7 @@ impl<'a> Json<'a> {
         parse_u64(self.token()?)
     }
 
+    #[inline]
     pub fn i64(self) -> Option<i64> {
         match self.token()? {
             [b'-', digits @ ..] => 0_i64.checked_sub_unsigned(parse_u64(digits)?),
@@ -88,10 +93,9 @@ impl<'a> Json<'a> {
         found
     }
 
-    pub fn each_member(self, mut visit: impl FnMut(&[u8], Json<'a>)) {
+    pub fn each_member(self, visit: impl FnMut(&[u8], Json<'a>)) {
         // The text has been checked, so the only possible error is that of an absent value.
-        let _ = Cursor::new(self.0)
-            .members(|cursor, name| cursor.value().map(|value| visit(name, value)));
+        let _ = Cursor::new(self.0).values(visit);
     }
 
     pub fn each_element(self, mut visit: impl FnMut(Json<'a>)) {
