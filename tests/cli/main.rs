@@ -4,3 +4,5 @@ mod check;
 mod dense;
 mod properties;
 mod support;
+
+mod formats;
