@@ -47,6 +47,7 @@ pub(super) struct Driver {
     on_finding: Box<dyn FnMut(&Announcement) + Send>,
     /// The findings that have changed since the last checkpoint.
     changed: BTreeMap<u64, Finding>,
+    newest_announced: u64,
     topics: Vec<TopicBounds>,
     wal_end: Option<Position>,
     ticked: Instant,
@@ -73,6 +74,7 @@ impl Driver {
             durable,
             on_finding,
             changed: BTreeMap::new(),
+            newest_announced: 0,
             topics: Vec::new(),
             wal_end: None,
             ticked: Instant::now(),
@@ -115,7 +117,10 @@ impl Driver {
             } else {
                 Duration::ZERO
             };
+            // News of a finding never waits. Its later changes, of which there can be thousands, take their turn.
+            let has_news = self.changed.keys().any(|id| *id > self.newest_announced);
             if must_checkpoint
+                || has_news
                 || self.checkpointed.elapsed()
                     >= interval.max(self.checkpoint_cost * CHECKPOINT_SHARE)
             {
@@ -232,6 +237,11 @@ impl Driver {
         self.resolve_findings()?;
         self.collect_findings();
         let status = self.status();
+        self.newest_announced = self
+            .changed
+            .keys()
+            .copied()
+            .fold(self.newest_announced, u64::max);
         let changed: Vec<Finding> = std::mem::take(&mut self.changed).into_values().collect();
         self.store
             .checkpoint(Some((&self.validator, &status, &changed)))?;
