@@ -17,6 +17,12 @@ const TRANSACTIONS_PER_SECOND: u32 = 200;
 /// pgbench never writes two rows at one LSN, so the LSN names a change.
 type Changes = BTreeSet<u64>;
 
+struct Skip {
+    /// The source's position once the connector had stopped.
+    stopped_at: u64,
+    ended_ms: i64,
+}
+
 struct Watch(Child);
 
 impl Drop for Watch {
@@ -79,7 +85,7 @@ fn soak_names_exactly_what_the_topics_lack_in_flat_memory() -> Result<()> {
     })?;
     session.batch_execute("SELECT pg_create_logical_replication_slot('truth', 'test_decoding')")?;
 
-    let (mut memory_megabytes, mut skips_ended_ms) = (Vec::new(), Vec::new());
+    let (mut memory_megabytes, mut skips) = (Vec::new(), Vec::new());
     std::thread::scope(|scope| {
         let load = format!(
             "pgbench -U postgres -n -c 8 -R {TRANSACTIONS_PER_SECOND} -T {} {NAME}",
@@ -94,7 +100,7 @@ fn soak_names_exactly_what_the_topics_lack_in_flat_memory() -> Result<()> {
             );
             memory_megabytes.push(resident_megabytes(&watch.0)?);
             if minute < MINUTES {
-                skips_ended_ms.extend(disturb(stack, minute)?);
+                skips.extend(disturb(stack, minute)?);
             }
         }
         println!("{}", pgbench.join().expect("pgbench's thread ends")?);
@@ -132,13 +138,15 @@ fn soak_names_exactly_what_the_topics_lack_in_flat_memory() -> Result<()> {
     let missing: Changes = missing
         .filter_map(|change| change["lsn"].as_u64())
         .collect();
-    let delay_ms = |ended_ms: &i64| {
-        let first_record_ms = sent_ms.range(ended_ms..).next()?;
-        let is_new_gap =
-            |(at_ms, line): &&(i64, Value)| at_ms > ended_ms && line["finding"]["verdict"] == "gap";
-        Some(output.iter().find(is_new_gap)?.0 - first_record_ms)
+    let delay_ms = |skip: &Skip| {
+        let first_record_ms = sent_ms.range(skip.ended_ms..).next()?;
+        let reports_it = |(_, line): &&(i64, Value)| {
+            let finding = &line["finding"];
+            finding["verdict"] == "gap" && finding["to"].as_u64() > Some(skip.stopped_at)
+        };
+        Some(output.iter().find(reports_it)?.0 - first_record_ms)
     };
-    let delays_ms: Vec<_> = skips_ended_ms.iter().map(delay_ms).collect();
+    let delays_ms: Vec<_> = skips.iter().map(delay_ms).collect();
     println!(
         "{} changes, {} lost, {} named",
         committed.len(),
@@ -174,8 +182,8 @@ fn soak_names_exactly_what_the_topics_lack_in_flat_memory() -> Result<()> {
     Ok(())
 }
 
-/// Every third minute the offset is moved ahead. Returns when that stop ended.
-fn disturb(stack: &Stack, minute: u32) -> Result<Option<i64>> {
+/// Every third minute the offset is moved ahead.
+fn disturb(stack: &Stack, minute: u32) -> Result<Option<Skip>> {
     let connect = stack.connect();
     match minute {
         2 | 7 => stack
@@ -186,18 +194,25 @@ fn disturb(stack: &Stack, minute: u32) -> Result<Option<i64>> {
             .and_then(|()| stack.restart(Server::Connect))?,
         3 | 6 | 9 => {
             connect.stop(NAME)?;
+            let stopped_at = source_position(stack)?;
             sleep(Duration::from_secs(1));
-            let now: PgLsn = stack
-                .database(NAME)?
-                .query_one("SELECT pg_current_wal_lsn()", &[])?
-                .get(0);
-            connect.move_offset(NAME, now.into())?;
-            let ended_ms = now_ms();
-            return connect.resume(NAME).map(|()| Some(ended_ms));
+            connect.move_offset(NAME, source_position(stack)?)?;
+            let skip = Skip {
+                stopped_at,
+                ended_ms: now_ms(),
+            };
+            return connect.resume(NAME).map(|()| Some(skip));
         }
         _ => connect.stop(NAME).and_then(|()| connect.resume(NAME))?,
     }
     Ok(None)
+}
+
+fn source_position(stack: &Stack) -> Result<u64> {
+    let row = stack
+        .database(NAME)?
+        .query_one("SELECT pg_current_wal_lsn()", &[])?;
+    Ok(row.get::<_, PgLsn>(0).into())
 }
 
 fn committed(stack: &Stack) -> Result<Changes> {

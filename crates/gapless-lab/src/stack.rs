@@ -88,6 +88,8 @@ impl Stack {
         for server in [Server::Postgres, Server::Kafka, Server::Connect] {
             let mut service = compose::service(compose::COMPOSE, server.name(), &variables)?;
             if server == Server::Postgres {
+                // The data need only outlast a container, never the machine.
+                service.command.push("--fsync=off".into());
                 service.command.extend(options.postgres_arguments.clone());
             }
             if server == Server::Kafka && options.secure_broker {

@@ -14,18 +14,20 @@ use std::time::Duration;
 
 use anyhow::Result;
 use gapless_debezium::RawRecord;
-use gapless_scenario::{Claims, Pipeline, Scenario, Truth};
+use gapless_scenario::{Claims, Pipeline, Scenario, Truth, Version};
 
 use self::site::Site;
 use crate::{ConnectorProperties, Stack, StackOptions};
 
 /// A scenario that is longer is played faster, unless [`Lab::real_time`] is set.
-const LONGEST_PLAY: Duration = Duration::from_secs(30);
+const LONGEST_PLAY: Duration = Duration::from_secs(60);
 
 pub enum Outcome {
     Played(Box<RealRun>),
     /// Why the scenario cannot be played on real servers.
     Skipped(String),
+    /// The run did not reach its end.
+    BrokenOff(anyhow::Error),
 }
 
 /// What happened and what the watcher said, ready for [`gapless_scenario::judge`].
@@ -59,6 +61,7 @@ impl Lab {
         }
     }
 
+    /// An error means that the servers cannot be started.
     pub fn play(&mut self, scenario: &Scenario) -> Result<Outcome> {
         if let Some(reason) = support::obstacle(scenario) {
             return Ok(Outcome::Skipped(reason));
@@ -91,23 +94,43 @@ impl Lab {
                 }
             }
         };
+        for fault in &scenario.faults {
+            if let Some(trigger) = fault.on {
+                (self.tell)(&format!(
+                    "a real `{}` cannot wait for `{trigger}`, so it strikes at {:?}",
+                    fault.kind, fault.at
+                ));
+            }
+        }
         self.played += 1;
-        let site = Site::prepare(&stack, scenario, format!("shop_{}", self.played))?;
-        let run = performance::perform(&site, speed, &self.tell)?;
-        site.clear()?;
-        self.stack = Some((options, stack));
-        Ok(Outcome::Played(Box::new(run)))
+        let run =
+            Site::prepare(&stack, scenario, format!("shop_{}", self.played)).and_then(|site| {
+                let run = performance::perform(&site, speed, &self.tell)?;
+                site.clear().map(|()| run)
+            });
+        self.stack = run.is_ok().then_some((options, stack));
+        Ok(run.map_or_else(Outcome::BrokenOff, |run| Outcome::Played(Box::new(run))))
     }
 }
 
 fn flush_interval(scenario: &Scenario, speed: u32) -> Duration {
     let interval = scenario.pipeline.offset_flush_interval;
-    (interval / speed).max(interval.min(Duration::from_secs(1)))
+    (interval / speed).max(interval.min(Duration::from_secs(5)))
 }
 
 fn asks_for_other_releases(scenario: &Scenario) -> bool {
     let (asked, usual) = (&scenario.pipeline, Pipeline::default());
     (asked.debezium, asked.postgres) != (usual.debezium, usual.postgres)
+}
+
+/// Debezium tags an image with its release, and the latest of each line also with the line, as `3.7`.
+fn image_tag(version: Version) -> String {
+    let line = format!("{}.{}", version.major, version.minor);
+    if Version::try_from(line.clone()) == Ok(version) {
+        line
+    } else {
+        format!("{version}.Final")
+    }
 }
 
 fn stack_options(scenario: &Scenario, speed: u32) -> StackOptions {
@@ -119,7 +142,7 @@ fn stack_options(scenario: &Scenario, speed: u32) -> StackOptions {
         flush_interval(scenario, speed).as_millis().to_string(),
     );
     if asked.debezium != usual.debezium {
-        set("DEBEZIUM_VERSION", format!("{}.Final", asked.debezium));
+        set("DEBEZIUM_VERSION", image_tag(asked.debezium));
     }
     if asked.postgres != usual.postgres {
         set(

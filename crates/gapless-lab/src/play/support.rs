@@ -1,6 +1,6 @@
 //! Which scenarios can be played on real servers.
 
-use gapless_scenario::{FaultKind, Scenario, Witness};
+use gapless_scenario::{FaultKind, Scenario, Trigger, Witness};
 
 use super::operator::{self, strikes_the_snapshot};
 
@@ -21,7 +21,10 @@ pub fn obstacle(scenario: &Scenario) -> Option<String> {
                 fault.kind
             ));
         }
-        if let Some(trigger) = fault.on {
+        // These two only make a replay harder to follow. A story that names another depends on that very record.
+        let is_exact =
+            |trigger: &Trigger| !matches!(trigger, Trigger::MidTransaction | Trigger::Checkpoint);
+        if let Some(trigger) = fault.on.filter(is_exact) {
             return Some(format!(
                 "a real `{}` cannot be timed to `{trigger}`",
                 fault.kind
