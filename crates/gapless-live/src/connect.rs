@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use ureq::http::{Method, Request, Uri};
 use ureq::tls::{RootCerts, TlsConfig, TlsProvider};
 
-/// Connect answers 409 while its workers rebalance, which takes a few seconds.
+/// Connect answers 409 or 500 while its workers rebalance, which takes a few seconds.
 const REBALANCE_RETRIES: u32 = 40;
 const REBALANCE_PAUSE: Duration = Duration::from_millis(250);
 
@@ -95,6 +95,7 @@ impl Connect {
                 )
             })?;
             let text = response.body_mut().read_to_string()?;
+            let is_rebalancing = response.status() == 409 || text.contains("rebalance");
             match response.status().as_u16() {
                 200..300 => {
                     return serde_json::from_str(if text.is_empty() { "null" } else { &text })
@@ -106,7 +107,7 @@ impl Connect {
                     "Kafka Connect at {} refused the credentials; give them as http://USER:PASSWORD@HOST",
                     self.url
                 ),
-                409 if retries < REBALANCE_RETRIES => {
+                409 | 500 if is_rebalancing && retries < REBALANCE_RETRIES => {
                     retries += 1;
                     std::thread::sleep(REBALANCE_PAUSE);
                 }

@@ -1,0 +1,8 @@
+//! `watch`, `gate`, `repair` and `setup`, through the binary.
+
+mod access;
+mod cutover;
+mod durability;
+mod rig;
+mod stream;
+mod witness;

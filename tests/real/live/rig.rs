@@ -1,0 +1,278 @@
+//! One pipeline on a stack, and the commands that work on it.
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::process::{Child, Command, Output};
+use std::sync::{Arc, Mutex, Weak};
+
+use anyhow::{Context, Result, bail, ensure};
+use gapless_lab::{Stack, StackOptions, wait_for, wait_until};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+pub fn start_stack(mut options: StackOptions) -> Result<Arc<Stack>> {
+    options
+        .variables
+        .insert("GAPLESS_OFFSET_FLUSH_INTERVAL_MS".into(), "1000".into());
+    Stack::start(&options).map(Arc::new)
+}
+
+/// For tests that leave the servers running. It lasts while any of them does.
+pub fn shared_stack() -> Result<Arc<Stack>> {
+    static SHARED: Mutex<Weak<Stack>> = Mutex::new(Weak::new());
+    let mut shared = SHARED.lock().unwrap();
+    let stack = shared
+        .upgrade()
+        .map_or_else(|| start_stack(StackOptions::default()), Ok)?;
+    *shared = Arc::downgrade(&stack);
+    Ok(stack)
+}
+
+pub struct Rig {
+    pub stack: Arc<Stack>,
+    pub name: String,
+    pub database_url: String,
+    pub folder: TempDir,
+}
+
+impl Rig {
+    /// The shop in a database of its own, and a connector's config with `settings`, not yet registered.
+    pub fn new(stack: Arc<Stack>, name: &str, settings: &[(&str, &str)]) -> Result<Self> {
+        let mut config = stack.create_shop(name)?;
+        config.extend(
+            settings
+                .iter()
+                .map(|(name, value)| (name.to_string(), value.to_string())),
+        );
+        let folder = TempDir::new()?;
+        std::fs::write(
+            folder.path().join("connector.json"),
+            json!({"name": name, "config": config}).to_string(),
+        )?;
+        Ok(Self {
+            database_url: stack.database_url(name),
+            name: name.into(),
+            stack,
+            folder,
+        })
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// Registers the connector without `setup`.
+    pub fn register(&self) -> Result<()> {
+        let file: Value = serde_json::from_slice(&std::fs::read(self.path("connector.json"))?)?;
+        self.stack
+            .connect()
+            .register(&self.name, &serde_json::from_value(file["config"].clone())?)
+    }
+
+    /// Runs each statement in a transaction of its own.
+    pub fn sql(&self, statements: &[&str]) -> Result<()> {
+        let mut session = self.stack.database(&self.name)?;
+        statements.iter().try_for_each(|statement| {
+            session
+                .batch_execute(statement)
+                .with_context(|| statement.to_string())
+        })
+    }
+
+    pub fn number(&self, select: &str) -> Result<i64> {
+        Ok(self
+            .stack
+            .database(&self.name)?
+            .query_one(&format!("SELECT ({select})::bigint"), &[])?
+            .get(0))
+    }
+
+    /// Commits the statements while the connector is stopped, and moves its offset past them.
+    pub fn lose(&self, statements: &[&str]) -> Result<()> {
+        let connect = self.stack.connect();
+        wait_for("a stored offset", || connect.offset(&self.name))?;
+        connect.stop(&self.name)?;
+        self.sql(statements)?;
+        connect.move_offset(
+            &self.name,
+            self.number("pg_current_wal_lsn() - '0/0'")? as u64,
+        )?;
+        connect.resume(&self.name)
+    }
+
+    pub fn program(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(self.folder.path()).envs([
+            ("GAPLESS_CONNECT", self.stack.connect().url()),
+            ("GAPLESS_CONNECTOR", "connector.json"),
+            ("GAPLESS_BROKERS", &self.stack.bootstrap_servers()),
+            ("GAPLESS_DATABASE", &self.database_url),
+            ("GAPLESS_LISTEN", "127.0.0.1:0"),
+        ]);
+        command
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = self.program(env!("CARGO_BIN_EXE_gapless"));
+        command.args(arguments).args(["--format", "json"]);
+        command
+    }
+
+    /// The JSON that a command prints, which must exit with `code`.
+    pub fn run(&self, arguments: &[&str], code: i32) -> Result<Value> {
+        let output = self.command(arguments).output()?;
+        ensure!(
+            output.status.code() == Some(code),
+            "{arguments:?} gave {}",
+            describe(&output)
+        );
+        Ok(serde_json::from_slice(&output.stdout)?)
+    }
+
+    pub fn gate(&self, code: i32) -> Result<Value> {
+        self.run(&["gate", "--timeout", "100s"], code)
+    }
+
+    pub fn watch(&self, arguments: &[&str]) -> Result<Watch> {
+        let mut watch = self.spawn(self.command(&[&["watch"], arguments].concat()))?;
+        watch.await_page()?;
+        Ok(watch)
+    }
+
+    /// Findings go on at the end of one file, however many watchers there are in turn.
+    pub fn spawn(&self, mut command: Command) -> Result<Watch> {
+        let findings = File::options()
+            .append(true)
+            .create(true)
+            .open(self.path("watch.out"))?;
+        let child = command
+            .stdout(findings)
+            .stderr(File::create(self.path("watch.log"))?)
+            .spawn()?;
+        Ok(Watch {
+            child,
+            log: self.path("watch.log"),
+            url: String::new(),
+        })
+    }
+
+    /// Every finding that a watcher has printed.
+    pub fn announced(&self) -> Result<Vec<Value>> {
+        let text = std::fs::read_to_string(self.path("watch.out"))?;
+        let lines: Vec<Value> = text
+            .lines()
+            .map(serde_json::from_str)
+            .collect::<Result<_, _>>()?;
+        Ok(lines
+            .iter()
+            .filter_map(|line| line.get("finding").cloned())
+            .collect())
+    }
+}
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        // The test's output is shown only if it fails.
+        println!(
+            "{}",
+            std::fs::read_to_string(self.path("watch.log")).unwrap_or_default()
+        );
+        let _ = self.stack.connect().delete(&self.name);
+    }
+}
+
+pub fn describe(output: &Output) -> String {
+    format!(
+        "{}\n{}\n{}",
+        output.status,
+        String::from_utf8_lossy(&output.stdout),
+        String::from_utf8_lossy(&output.stderr)
+    )
+}
+
+/// The message of a command that must exit with 2.
+pub fn refusal(command: &mut Command) -> Result<String> {
+    let output = command.output()?;
+    ensure!(
+        output.status.code() == Some(2),
+        "{command:?} gave {}",
+        describe(&output)
+    );
+    Ok(String::from_utf8(output.stderr)?)
+}
+
+/// The missing changes of a status or a sign-off, sorted, each as `op table key`.
+pub fn missing(report: &Value) -> Vec<String> {
+    let changes = report["findings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .flat_map(|finding| finding["missing"].as_array().unwrap());
+    let line = |change: &Value| {
+        format!(
+            "{} {} {}",
+            change["op"].as_str().unwrap(),
+            change["table"].as_str().unwrap(),
+            change["key"]
+        )
+    };
+    let mut lines: Vec<_> = changes.map(line).collect();
+    lines.sort();
+    lines
+}
+
+/// Whether a list holds an object whose `kind` is this.
+pub fn has_kind(list: &Value, kind: &str) -> bool {
+    list.as_array()
+        .unwrap()
+        .iter()
+        .any(|item| item["kind"] == kind)
+}
+
+/// A running `gapless watch`. Dropping it sends SIGKILL.
+pub struct Watch {
+    pub child: Child,
+    pub url: String,
+    log: PathBuf,
+}
+
+impl Watch {
+    pub fn await_page(&mut self) -> Result<()> {
+        self.url = wait_for("the watcher to start", || {
+            let log = std::fs::read_to_string(&self.log)?;
+            if self.child.try_wait()?.is_some() {
+                bail!("the watcher ended: {log}");
+            }
+            Ok(log
+                .split_once("the live page is at ")
+                .and_then(|(_, rest)| Some(rest.split_once('\n')?.0.to_owned())))
+        })?;
+        Ok(())
+    }
+
+    pub fn get(&self, path: &str) -> Result<String> {
+        let mut response = ureq::get(format!("{}{path}", self.url))
+            .config()
+            .http_status_as_error(false)
+            .build()
+            .call()?;
+        Ok(response.body_mut().read_to_string()?)
+    }
+
+    pub fn status(&self) -> Result<Value> {
+        Ok(serde_json::from_str(&self.get("status")?)?)
+    }
+
+    pub fn until(&self, what: &str, holds: impl Fn(&Value) -> bool) -> Result<Value> {
+        let waited = wait_until(what, || Ok(holds(&self.status()?)));
+        let status = self.status()?;
+        waited.with_context(|| status.to_string()).map(|()| status)
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
