@@ -26,9 +26,13 @@ fn the_guide_works_as_typed() -> Result<()> {
     let script: String = blocks
         .map(|block| block.split("```").next().unwrap())
         .collect();
+    let free_address = std::net::TcpListener::bind("127.0.0.1:0")?
+        .local_addr()?
+        .to_string();
     let programs = Path::new(env!("CARGO_BIN_EXE_gapless")).parent().unwrap();
     let output = (rig
-        .program("bash")
+        .program("timeout")
+        .env("GAPLESS_LISTEN", free_address)
         .env_remove("GAPLESS_CONNECTOR")
         .env("GAPLESS_NAME", "shop"))
     .env(
@@ -36,6 +40,8 @@ fn the_guide_works_as_typed() -> Result<()> {
         format!("{}:{}", programs.display(), std::env::var("PATH")?),
     )
     .args([
+        "300",
+        "bash",
         "-c",
         &format!("trap 'kill $(jobs -p) 2>/dev/null || true' EXIT; set -e\n{script}"),
     ])

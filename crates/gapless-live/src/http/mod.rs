@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
-use serde_json::json;
+use serde_json::{Value, json};
 use tiny_http::{Header, Method, Request, Response, Server};
 
 use crate::threads::{Stop, Threads, is_due};
@@ -92,6 +92,7 @@ impl Site {
             ),
             "/style.css" => (200, "text/css", STYLE.into()),
             "/status" => (200, JSON, serde_json::to_string(&*status)?),
+            "/summary" => (200, JSON, summary(&status).to_string()),
             "/quarantine" => (200, JSON, serde_json::to_string(&status.quarantine)?),
             "/metrics" => (200, "text/plain; version=0.0.4", metrics::render(&status)),
             "/health" => {
@@ -120,6 +121,25 @@ impl Site {
         }
         Ok(request.respond(response)?)
     }
+}
+
+/// What the page shows: the status without its keys, of which there can be a million.
+fn summary(status: &Status) -> Value {
+    let report = &status.report;
+    let findings = report.findings.iter().map(|one| {
+        json!({
+            "id": one.id, "verdict": one.verdict, "from": one.from, "to": one.to,
+            "summary": one.summary, "advice": one.advice, "resolution": one.resolution, "note": one.note,
+        })
+    });
+    let quarantine = status.quarantine.iter().map(|one| {
+        json!({"table": one.table, "whole_table": one.whole_table, "keys": one.keys.len() + one.lost_deletes.len()})
+    });
+    json!({
+        "connector": status.connector, "verdict": report.verdict, "dialect": report.dialect,
+        "progress": report.progress, "tables": report.tables, "warnings": report.warnings,
+        "findings": Value::from_iter(findings), "quarantine": Value::from_iter(quarantine), "vitals": status.vitals,
+    })
 }
 
 /// Whether the watcher works and reaches its servers, whatever its verdict.

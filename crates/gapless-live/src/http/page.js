@@ -41,7 +41,7 @@ function banner(text, verdict) {
 
 /** @type {(status: any) => void} */
 function render(status) {
-  const { progress } = status;
+  const { progress, vitals } = status;
   /** @type {(position: number) => string} */
   const at = (position) => show(position, status.dialect);
   const open = status.findings.filter((finding) => !finding.resolution).length;
@@ -54,12 +54,12 @@ function render(status) {
   element("proven").textContent = progress.proven_from === null ? "nothing, as there is no witness"
     : `from ${at(progress.proven_from)} to ${at(progress.proven_through)}${start}`;
   element("checked").textContent = progress.checked_through === null ? "nothing" : at(progress.checked_through);
-  element("lag").textContent = (status.lag_bytes === null ? "" : `${size(status.lag_bytes)} of log, `)
-    + `${count(progress.waiting, "change")} on the way, ${count(status.lag_records, "record")} to read`;
-  element("updated").textContent = new Date(status.updated_at).toLocaleString();
+  element("lag").textContent = (vitals.lag_bytes === null ? "" : `${size(vitals.lag_bytes)} of log, `)
+    + `${count(progress.waiting, "change")} on the way, ${count(vitals.lag_records, "record")} to read`;
+  element("updated").textContent = new Date(vitals.updated_at).toLocaleString();
 
   fill("warnings", [
-    ...Object.entries(status.problems).map(([part, cause]) => [part, cause, "The watcher keeps trying."]),
+    ...Object.entries(vitals.problems).map(([part, cause]) => [part, cause, "The watcher keeps trying."]),
     ...status.warnings.map((warning) => [warning.kind, warning.summary, warning.advice]),
   ]);
   fill("findings", status.findings.map((finding) => [
@@ -68,10 +68,10 @@ function render(status) {
   ]));
   fill("tables", status.tables.map(({ table, verdict, snapshot_rows, changes }) => {
     const held = status.quarantine.find((quarantine) => quarantine.table === table);
-    const quarantined = !held ? "" : held.whole_table ? "whole table" : count(held.keys.length + held.lost_deletes.length, "key");
+    const quarantined = !held ? "" : held.whole_table ? "whole table" : count(held.keys, "key");
     return [table, verdict, snapshot_rows.toLocaleString("en"), changes.toLocaleString("en"), quarantined];
   }));
-  fill("slots", status.slots.map(({ name, owner, state, retained_bytes, limit_bytes }) => [
+  fill("slots", vitals.slots.map(({ name, owner, state, retained_bytes, limit_bytes }) => [
     name, owner, state, size(retained_bytes),
     limit_bytes === null ? "no limit" : `${size(Math.max(0, limit_bytes - retained_bytes))} of ${size(limit_bytes)}`,
   ]));
@@ -80,7 +80,7 @@ function render(status) {
 /** @type {() => Promise<void>} */
 async function refresh() {
   try {
-    render(await (await fetch("status", { signal: AbortSignal.timeout(5000) })).json());
+    render(await (await fetch("summary", { signal: AbortSignal.timeout(5000) })).json());
   } catch {
     banner("The watcher does not answer. What follows is out of date.", "");
   }

@@ -4,10 +4,10 @@ mod plan;
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use gapless_core::{FindingKind, Key};
+use gapless_core::{FindingKind, Key, WarningKind};
 use gapless_debezium::signal::{Signal, quote_identifier, quote_literal};
 
 pub use self::plan::{Plan, TablePlan};
@@ -19,6 +19,8 @@ use crate::{OutboxRow, Pipeline, StateFile, Status};
 
 /// A gap that is still growing is left until it has been the same for this long.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
+const SHORTEST_PAUSE: Duration = Duration::from_secs(5);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30 * 60);
 
 /// Where the connector listens for signals.
 pub enum Channel<'a> {
@@ -203,8 +205,15 @@ pub(crate) fn run_unattended(
     problems: &Problems,
 ) {
     let (mut seen_before, mut signalled) = (BTreeSet::new(), BTreeSet::new());
+    let (mut sent_at, mut pause) = (Instant::now(), Duration::ZERO);
     while stop.sleep(SETTLING_TIME) {
         let status = latest.get();
+        // Mending the publication makes a finding repairable without changing it.
+        let unpublished = status
+            .report
+            .warnings
+            .iter()
+            .any(|warning| warning.kind == WarningKind::TableUnpublished);
         let open: BTreeSet<_> = (status.open_findings())
             .map(|finding| {
                 (
@@ -212,12 +221,14 @@ pub(crate) fn run_unattended(
                     finding.to,
                     finding.missing_count(),
                     finding.reordered.len(),
+                    unpublished,
                 )
             })
             .collect();
-        if open
-            .intersection(&seen_before)
-            .any(|finding| !signalled.contains(finding))
+        if sent_at.elapsed() >= pause
+            && open
+                .intersection(&seen_before)
+                .any(|finding| !signalled.contains(finding))
         {
             let repair = || {
                 let plan = Plan::new(pipeline, &status)?;
@@ -230,6 +241,14 @@ pub(crate) fn run_unattended(
             };
             if problems.note("the repair", repair()).is_some() {
                 signalled.clone_from(&open);
+                // A connector that keeps losing rows must not have the source scanned without end.
+                let is_recurring = sent_at.elapsed() < pause * 4;
+                pause = if is_recurring {
+                    (pause * 2).min(LONGEST_PAUSE)
+                } else {
+                    SHORTEST_PAUSE
+                };
+                sent_at = Instant::now();
             }
         }
         seen_before = open;

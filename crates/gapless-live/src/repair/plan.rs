@@ -88,6 +88,9 @@ impl Plan {
                 _ if quarantine.outbox || table.is_some_and(|table| table.is_outbox) => Some(
                     "A snapshot cannot bring back outbox events. Publish them again; if `watch` kept them, `gapless repair --outbox-rows` prints them.",
                 ),
+                Some(table) if table.blind.is_some() => Some(
+                    "The witness cannot see the table in full, so a re-read would not stay proven.",
+                ),
                 None if catalog.is_some() => Some("The table no longer exists."),
                 Some(table) if table.key.is_empty() => Some(
                     "Debezium cannot re-read a table that has no key. Copy it downstream another way.",

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use crossbeam_channel::Sender;
@@ -19,6 +19,7 @@ const BATCH_LINES: usize = 1000;
 const BATCH_KEPT_BYTES: usize = 1 << 20;
 /// A transaction without changes may be DDL, after which the catalog is read again, but no more often than this.
 const CATALOG_MIN_AGE: Duration = Duration::from_millis(500);
+const CATALOG_MAX_AGE: Duration = Duration::from_secs(5);
 
 /// What the witness tells the watcher.
 pub(crate) enum Witnessed {
@@ -90,7 +91,6 @@ pub(super) struct Assembler {
     keep_outbox_rows: bool,
     /// Tables that a change showed to be beyond matching.
     found_blind: BTreeMap<Name, String>,
-    catalog_read: Instant,
     catalog_suspect: bool,
     ready: Batch,
     open: Option<Transaction>,
@@ -118,7 +118,7 @@ impl Assembler {
             sender,
             keep_outbox_rows,
             found_blind: BTreeMap::new(),
-            catalog_read: Instant::now(),
+
             catalog_suspect: false,
             ready: Batch::default(),
             open: None,
@@ -180,14 +180,19 @@ impl Assembler {
 
     pub fn refresh_catalog(&mut self, session: &mut Session) -> Result<()> {
         self.catalog.refresh(session)?;
-        (self.catalog_read, self.catalog_suspect) = (Instant::now(), false);
+        self.catalog_suspect = false;
         self.restate_coverage();
         Ok(())
     }
 
-    /// Reads the catalog again if DDL may have changed it.
+    /// Reads the catalog again when it is due, which is sooner if DDL may have changed it.
     pub fn review_catalog(&mut self, session: &mut Session) -> Result<()> {
-        if self.catalog_suspect && self.catalog_read.elapsed() > CATALOG_MIN_AGE {
+        let age = if self.catalog_suspect {
+            CATALOG_MIN_AGE
+        } else {
+            CATALOG_MAX_AGE
+        };
+        if self.catalog.is_older_than(age) {
             self.refresh_catalog(session)?;
         }
         Ok(())

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use gapless_core::{Name, Settings, TableFilter};
@@ -117,6 +118,8 @@ pub(crate) struct Catalog {
     pub routes: HashMap<String, Option<Route>>,
     pub members: Vec<Member>,
     pub publication_exists: bool,
+    read_at: Instant,
+    cost: Duration,
 }
 
 impl Catalog {
@@ -130,6 +133,8 @@ impl Catalog {
             routes: HashMap::new(),
             members: Vec::new(),
             publication_exists: false,
+            read_at: Instant::now(),
+            cost: Duration::ZERO,
         };
         catalog.refresh(session)?;
         Ok(catalog)
@@ -147,7 +152,13 @@ impl Catalog {
         (self.captured.get(name).copied()).unwrap_or_else(|| self.settings.tables.matches(name))
     }
 
+    /// A large catalog ages more slowly, so that reading it stays a small load on the source.
+    pub fn is_older_than(&self, age: Duration) -> bool {
+        self.read_at.elapsed() > age.max(self.cost * 20)
+    }
+
     pub fn refresh(&mut self, session: &mut Session) -> Result<()> {
+        let began = Instant::now();
         let relations: Vec<Relation> = session.query(RELATIONS)?;
         let publication: Option<Publication> = session.value(&format!(
             "SELECT p FROM (SELECT pubviaroot AS via_root, (
@@ -202,6 +213,7 @@ impl Catalog {
             });
             self.routes.insert(relation.quoted.clone(), route);
         }
+        (self.read_at, self.cost) = (Instant::now(), began.elapsed());
         self.tables = tables
             .into_values()
             .map(|table| (table.name.clone(), table))

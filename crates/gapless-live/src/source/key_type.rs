@@ -157,10 +157,16 @@ impl KeyType {
 
 fn encode_decimal(text: &str, mode: DecimalMode, scale: Option<i32>) -> Option<String> {
     // Money comes with a currency sign and thousands separators.
-    let plain: String = text
+    let mut plain: String = text
         .chars()
         .filter(|letter| letter.is_ascii_digit() || "-.".contains(*letter))
         .collect();
+    if scale.is_none()
+        && plain.contains('.')
+        && matches!(mode, DecimalMode::Unscaled | DecimalMode::Number)
+    {
+        plain = plain.trim_end_matches('0').to_owned();
+    }
     let written_scale = plain
         .split_once('.')
         .map_or(0, |(_, fraction)| fraction.len());
@@ -211,6 +217,7 @@ mod tests {
             ("numeric", (10 << 16) + 2 + 4, "12.34", r#""BNI=""#),
             ("numeric", (10 << 16) + 2 + 4, "-0.05", r#""+w==""#),
             ("numeric", -1, "12.34", r#"{"scale":2,"value":"BNI="}"#),
+            ("numeric", -1, "100", r#"{"scale":0,"value":"ZA=="}"#),
             ("bytea", -1, "\\x00ff", r#""AP8=""#),
             ("date", -1, "1969-12-31", "-1"),
             ("time", 3, "00:00:01.500", "1500"),

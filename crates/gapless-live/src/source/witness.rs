@@ -295,7 +295,6 @@ impl Witness {
                         .map_err(postgres_error)?;
                 }
                 if is_due(&mut measured, CAP_INTERVAL) {
-                    assembler.refresh_catalog(&mut link.session)?;
                     let retained = Slot::read(&mut link.session, &slot.name)?
                         .map_or(0, |slot| slot.retained_bytes);
                     // A witness that is catching up frees the log without losing the proof.

@@ -94,9 +94,7 @@ impl Probe {
     /// None once the watcher has stopped.
     fn look(&mut self, closely: bool) -> Option<()> {
         let (problems, connector) = (self.problems.clone(), self.pipeline.connector.clone());
-        let mut source = problems
-            .note("Postgres", self.read_source(closely))
-            .flatten();
+        let mut source = problems.note("Postgres", self.read_source()).flatten();
         let stored = connector.and_then(|connector| {
             problems.note("Kafka Connect", self.read_connect(&connector, closely))?
         });
@@ -110,7 +108,7 @@ impl Probe {
     }
 
     /// The connector's slot comes first among the slots.
-    fn read_source(&mut self, closely: bool) -> Result<Option<Probed>> {
+    fn read_source(&mut self) -> Result<Option<Probed>> {
         let (Some(database), Some(plan)) = (&self.pipeline.database, &self.witness_slot) else {
             return Ok(None);
         };
@@ -135,7 +133,12 @@ impl Probe {
                 .map_or(plan.cap_bytes, |limit| limit.min(plan.cap_bytes)),
         );
         let has_started = theirs.state != SlotState::Missing;
-        if closely || (has_started && !catalog.publication_exists) {
+        let age = if has_started && !catalog.publication_exists {
+            Duration::ZERO
+        } else {
+            SLOW_INTERVAL
+        };
+        if catalog.is_older_than(age) {
             catalog.refresh(&mut session)?;
         }
         // A connector that has not started yet may still create its publication.

@@ -28,7 +28,7 @@ pub struct PipelineArgs {
     #[arg(long, value_name = "FILE", env = "GAPLESS_CONNECTOR")]
     connector: Option<PathBuf>,
     /// The source database, as a postgres:// URL. With no value, the connector's own settings are used.
-    #[arg(long, value_name = "URL", env = "GAPLESS_DATABASE", hide_env_values = true, num_args = 0..=1, default_missing_value = "")]
+    #[arg(long, value_name = "URL", env = "GAPLESS_DATABASE", hide_env_values = true, num_args = 0..=1, default_missing_value = "connector")]
     database: Option<String>,
     /// Kafka's bootstrap servers.
     #[arg(long, value_name = "HOST:PORT,...", env = "GAPLESS_BROKERS")]
@@ -99,8 +99,12 @@ impl PipelineArgs {
                 .iter()
                 .flat_map(|brokers| KafkaSettings::new(brokers).properties),
         );
-        let database = (self.database.as_deref()).map(|url| {
-            if url.is_empty() {
+        let database = (self
+            .database
+            .as_deref()
+            .filter(|url| !url.trim().is_empty()))
+        .map(|url| {
+            if url == "connector" {
                 Database::of_connector(&config)
             } else {
                 Database::new(url)
