@@ -109,9 +109,11 @@ fn keys_of_every_type_in_the_default_modes() -> Result<()> {
 #[test]
 #[ignore = "needs Docker"]
 fn soak_keys_of_every_type_in_the_other_modes() -> Result<()> {
+    let _stack = shared_stack()?;
     for (name, time, decimal, binary) in [
         ("keys_iso", "isostring", "string", "hex"),
         ("keys_nanos", "nanoseconds", "double", "base64-url-safe"),
+        ("keys_connect", "connect", "precise", "bytes"),
         ("keys_micros", "microseconds", "precise", "base64"),
         (
             "keys_adaptive",
@@ -157,6 +159,7 @@ const CHANGES: &[&str] = &[
 #[test]
 #[ignore = "needs Docker"]
 fn keyless_partitioned_and_later_tables_are_proven_on_a_temporary_slot() -> Result<()> {
+    let _stack = shared_stack()?;
     for via_root in ["true", "false"] {
         let settings = [
             ("table.include.list", r"public\..*"),

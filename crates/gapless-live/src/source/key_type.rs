@@ -47,8 +47,8 @@ impl KeyType {
             "nanoseconds" => Unit::Nanos,
             "microseconds" => Unit::Micros,
             "adaptive_time_microseconds" if name == "time" => Unit::Micros,
-            "connect" => Unit::Millis,
             _ if digits <= 3 => Unit::Millis,
+            "connect" => Unit::CutToMillis,
             _ => Unit::Micros,
         };
         let decimal = match mode("decimal.handling.mode").as_str() {
@@ -130,6 +130,7 @@ impl KeyType {
     pub fn decode(self, value: &Value) -> Option<String> {
         Some(match (self, value) {
             (Self::Temporal(temporal), _) => temporal.decode(value)?,
+            (Self::Decimal(DecimalMode::Double, _), _) => return None,
             (Self::Boolean, Value::Bool(truth)) => u8::from(*truth).to_string(),
             (
                 Self::Integer | Self::Real | Self::Double | Self::Decimal(..),

@@ -13,6 +13,8 @@ const INFINITIES: [(&str, i64); 2] = [
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Unit {
     Millis,
+    /// Of a column that holds finer times, so the value cannot be had back.
+    CutToMillis,
     Micros,
     Nanos,
     IsoString,
@@ -33,7 +35,10 @@ impl Temporal {
     pub fn encode(self, text: &str) -> Option<Value> {
         let infinity = INFINITIES.iter().find(|(name, _)| *name == text);
         Some(match (self, infinity) {
-            (Self::Timestamp(Unit::Millis | Unit::Micros), Some((_, number))) => (*number).into(),
+            (
+                Self::Timestamp(Unit::Millis | Unit::CutToMillis | Unit::Micros),
+                Some((_, number)),
+            ) => (*number).into(),
             (Self::ZonedTimestamp { .. }, Some(_)) => text.into(),
             (Self::Date { iso }, _) => {
                 let date: NaiveDate = text.parse().ok()?;
@@ -103,7 +108,7 @@ impl Temporal {
 impl Unit {
     fn count(self, micros: i64) -> Option<i64> {
         match self {
-            Self::Millis => Some(micros.div_euclid(1000)),
+            Self::Millis | Self::CutToMillis => Some(micros.div_euclid(1000)),
             Self::Micros => Some(micros),
             Self::Nanos => micros.checked_mul(1000),
             Self::IsoString => None,
@@ -115,7 +120,7 @@ impl Unit {
             Self::Millis => TimeDelta::try_milliseconds(count),
             Self::Micros => Some(TimeDelta::microseconds(count)),
             Self::Nanos => Some(TimeDelta::nanoseconds(count)),
-            Self::IsoString => None,
+            Self::CutToMillis | Self::IsoString => None,
         }
     }
 }
