@@ -174,6 +174,17 @@ impl Diagnosis {
     }
 
     fn explain(&self, error: &KafkaError) -> anyhow::Error {
+        let unanswered = [
+            RDKafkaErrorCode::BrokerTransportFailure,
+            RDKafkaErrorCode::AllBrokersDown,
+            RDKafkaErrorCode::OperationTimedOut,
+        ];
+        if error
+            .rdkafka_error_code()
+            .is_some_and(|code| !unanswered.contains(&code))
+        {
+            return anyhow!("Kafka at {} cannot answer yet: {error}", self.brokers);
+        }
         let (fault, reason) = self.take().unwrap_or((Fault::Transport, error.to_string()));
         let fix = match fault {
             Fault::Authentication => {

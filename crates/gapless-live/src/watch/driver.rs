@@ -52,7 +52,8 @@ pub(super) struct Driver {
     wal_end: Option<Position>,
     ticked: Instant,
     checkpointed: Instant,
-    checkpoint_cost: Duration,
+    /// Of the last two, so that one stall of the disk delays nothing further.
+    checkpoint_costs: [Duration; 2],
 }
 
 impl Driver {
@@ -79,7 +80,7 @@ impl Driver {
             wal_end: None,
             ticked: Instant::now(),
             checkpointed: Instant::now(),
-            checkpoint_cost: Duration::ZERO,
+            checkpoint_costs: [Duration::ZERO; 2],
         }
     }
 
@@ -119,10 +120,10 @@ impl Driver {
             };
             // News of a finding never waits. Its later changes, of which there can be thousands, take their turn.
             let has_news = self.changed.keys().any(|id| *id > self.newest_announced);
+            let cost = self.checkpoint_costs[0].min(self.checkpoint_costs[1]);
             if must_checkpoint
                 || has_news
-                || self.checkpointed.elapsed()
-                    >= interval.max(self.checkpoint_cost * CHECKPOINT_SHARE)
+                || self.checkpointed.elapsed() >= interval.max(cost * CHECKPOINT_SHARE)
             {
                 self.checkpoint()?;
             }
@@ -250,7 +251,8 @@ impl Driver {
         }
         self.store.announce(&mut self.on_finding)?;
         self.latest.set(status);
-        (self.checkpointed, self.checkpoint_cost) = (Instant::now(), began.elapsed());
+        self.checkpoint_costs = [self.checkpoint_costs[1], began.elapsed()];
+        self.checkpointed = Instant::now();
         Ok(())
     }
 
