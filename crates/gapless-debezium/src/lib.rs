@@ -14,6 +14,7 @@ mod avro;
 mod config;
 mod decode;
 mod dump;
+pub mod encode;
 mod input;
 mod json;
 mod raw;

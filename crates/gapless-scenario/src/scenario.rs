@@ -94,6 +94,8 @@ pub struct Pipeline {
     #[serde(skip_serializing_if = "is_default")]
     pub heartbeat_table: bool,
     pub max_slot_wal_keep_megabytes: Option<u32>,
+    /// Of the transaction topic. With more than one, BEGIN and END can come in any order.
+    pub transaction_partitions: u32,
 }
 
 impl Default for Pipeline {
@@ -105,6 +107,7 @@ impl Default for Pipeline {
             exactly_once: false,
             heartbeat_table: false,
             max_slot_wal_keep_megabytes: None,
+            transaction_partitions: 1,
         }
     }
 }

@@ -56,6 +56,11 @@ fn within<T: PartialOrd + std::fmt::Debug>(value: T, low: T, high: T, path: &str
 }
 
 impl Scenario {
+    /// Whether a file with these contents would be accepted. Only a valid scenario can be played.
+    pub fn is_valid(&self) -> bool {
+        self.validate().is_ok()
+    }
+
     pub(crate) fn validate(&self) -> Checked {
         let millisecond = Duration::from_millis(1);
         within(self.duration, millisecond, MAX_TIME, "duration")?;
@@ -80,6 +85,7 @@ impl Scenario {
             Duration::from_secs(3600),
             "pipeline/offset_flush_interval",
         )?;
+        within(pipeline.transaction_partitions, 1, MAX_PARTITIONS, "pipeline/transaction_partitions")?;
         within(pipeline.postgres, 10, 99, "pipeline/postgres")?;
         within(mix.transaction_size, 1, 10_000, "workload/transaction_size")?;
         within(mix.open_for, Duration::ZERO, MAX_TIME, "workload/open_for")?;

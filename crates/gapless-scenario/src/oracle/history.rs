@@ -302,8 +302,7 @@ impl<'a> History<'a> {
         Harm {
             kind: damage.kind,
             table: self.tables[change.row.table].name.clone(),
-            op: change.row.op,
-            id: change.row.id,
+            row: change.row,
             commit: change.commit,
             committed_at: change.committed_at,
         }

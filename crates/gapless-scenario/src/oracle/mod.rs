@@ -11,10 +11,10 @@ mod rules;
 
 use std::time::Duration;
 
-use gapless_core::{Name, Op, Position, Verdict};
+use gapless_core::{Name, Position, Verdict};
 use serde::Serialize;
 
-use crate::{Claims, Scenario, Truth};
+use crate::{Claims, Row, Scenario, Truth};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Judgement {
@@ -46,8 +46,7 @@ impl Judgement {
 pub struct Harm {
     pub kind: HarmKind,
     pub table: Name,
-    pub op: Op,
-    pub id: u32,
+    pub row: Row,
     pub commit: Position,
     pub committed_at: Duration,
 }
@@ -70,6 +69,12 @@ pub struct Violation {
     pub rule: Rule,
     pub expected: String,
     pub seen: String,
+}
+
+impl std::fmt::Display for Violation {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "expected: {}\nseen:     {}", self.expected, self.seen)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]

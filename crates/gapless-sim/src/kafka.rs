@@ -1,0 +1,335 @@
+//! The broker: partitions, late delivery, and Connect's offset store.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use gapless_core::{OffsetBounds, Position, TopicBounds, partition_hash};
+use gapless_debezium::RawRecord;
+use gapless_scenario::{Delivery, Fate, Random, Row};
+use rand::Rng;
+use rand::seq::SliceRandom;
+use rustc_hash::FxHashSet;
+
+use crate::connector::Offset;
+use crate::layout::{EPOCH, Layout};
+use crate::network::{Letter, Message, Node, Outbox};
+
+/// A record as the connector sends it, with what the oracle needs to know of it.
+pub struct Outgoing {
+    pub topic: usize,
+    pub raw: RawRecord,
+    pub row: Option<Row>,
+    /// The index of the full snapshot that read it.
+    pub snapshot: Option<usize>,
+    /// It is the last row of a re-read of a whole table.
+    pub ends_reread: bool,
+}
+
+#[derive(Clone)]
+pub struct Batch {
+    /// Rises with each new batch, so that exactly-once mode can tell a retry.
+    pub number: u64,
+    pub records: Vec<Rc<Outgoing>>,
+    /// In exactly-once mode, the offset that commits with the records.
+    pub offset: Option<Offset>,
+    /// The worker died while sending, so only some partitions get their part.
+    pub torn: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Place {
+    pub topic: usize,
+    pub partition: usize,
+}
+
+/// A consumer's place in a partition. The epoch counts the unclean elections that it knows of.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Cursor {
+    pub offset: u64,
+    pub epoch: usize,
+}
+
+#[derive(Clone)]
+pub enum BrokerRequest {
+    ReadOffset,
+    StoreOffset(Offset),
+    Produce(Rc<Batch>),
+    /// The cursors by topic and partition.
+    Fetch(Rc<Vec<Vec<Cursor>>>),
+}
+
+#[derive(Clone)]
+pub enum BrokerReply {
+    Offset(Option<Offset>),
+    Acknowledged,
+    Aborted,
+    Fetched { parts: Vec<Fetched>, stored_commit: Option<Position>, topics: Vec<TopicBounds> },
+}
+
+#[derive(Clone)]
+pub struct Fetched {
+    pub place: Place,
+    /// The log was cut at this offset, which the consumer had passed.
+    pub truncated_at: Option<u64>,
+    pub entries: Vec<Entry>,
+    pub next: Cursor,
+}
+
+#[derive(Clone)]
+pub struct Entry {
+    pub offset: u64,
+    /// Counts the records of all partitions in the order written.
+    sequence: u64,
+    written_at: Duration,
+    visible_at: Duration,
+    pub record: Rc<Outgoing>,
+    /// Its index among the deliveries, on a table's topic.
+    pub delivery: Option<usize>,
+}
+
+impl Entry {
+    pub fn to_raw(&self, layout: &Layout, place: Place) -> RawRecord {
+        RawRecord {
+            topic: Some(layout.topics[place.topic].name.clone()),
+            partition: Some(place.partition as u32),
+            offset: Some(self.offset),
+            timestamp_ms: Some((EPOCH + self.written_at).as_millis() as i64),
+            ..self.record.raw.clone()
+        }
+    }
+}
+
+#[derive(Default)]
+struct Partition {
+    entries: Vec<Entry>,
+    start: u64,
+    end: u64,
+    /// Where each unclean election cut the log.
+    cuts: Vec<u64>,
+    /// The consumer gets nothing from it until then.
+    stalled_until: Duration,
+}
+
+pub struct Kafka {
+    layout: Rc<Layout>,
+    random: Random,
+    topics: Vec<Vec<Partition>>,
+    written: u64,
+    last_batch: u64,
+    pub up: bool,
+    pub stored_offset: Option<Offset>,
+    pub loses_acknowledgement: bool,
+    pub aborts_batch: bool,
+    pub deliveries: Vec<Delivery>,
+    /// Each discarded delivery, with its partition and the epoch that its election began.
+    pub discarded: Vec<(usize, Place, usize)>,
+}
+
+impl Kafka {
+    pub fn new(layout: Rc<Layout>) -> Self {
+        Self {
+            random: layout.random("kafka"),
+            topics: layout.topics.iter().map(|topic| (0..topic.partitions).map(|_| Partition::default()).collect()).collect(),
+            written: 0,
+            last_batch: 0,
+            up: true,
+            stored_offset: None,
+            loses_acknowledgement: false,
+            aborts_batch: false,
+            deliveries: Vec::new(),
+            discarded: Vec::new(),
+            layout,
+        }
+    }
+
+    /// Splits a batch by partition, as the producer does. Records without a key stick to one partition for a batch.
+    fn route<'a>(&mut self, records: &'a [Rc<Outgoing>]) -> Vec<(Place, &'a Rc<Outgoing>)> {
+        let sticky: u32 = self.random.random();
+        let place = |record: &'a Rc<Outgoing>| {
+            let count = self.topics[record.topic].len();
+            let hash = record.raw.key.as_deref().filter(|_| count > 1).map_or(sticky, partition_hash);
+            (Place { topic: record.topic, partition: hash as usize % count }, record)
+        };
+        records.iter().map(place).collect()
+    }
+
+    fn partition(&mut self, place: Place) -> &mut Partition {
+        &mut self.topics[place.topic][place.partition]
+    }
+
+    fn append(&mut self, now: Duration, place: Place, record: &Rc<Outgoing>, zombie: bool) {
+        let topic = &self.layout.topics[place.topic];
+        let delivery = topic.table.map(|_| {
+            self.deliveries.push(Delivery {
+                at: now,
+                topic: topic.name.clone(),
+                partition: place.partition as u32,
+                row: record.row,
+                snapshot: record.snapshot,
+                zombie,
+                read_at: None,
+                fate: Fate::Kept,
+            });
+            self.deliveries.len() - 1
+        });
+        let late = self.random.random_ratio(1, 8);
+        let delay = Duration::from_millis(if late { self.random.random_range(0..700) } else { 0 });
+        self.written += 1;
+        let sequence = self.written;
+        let partition = self.partition(place);
+        let visible_at = partition.entries.last().map_or(now, |last| last.visible_at).max(now + delay);
+        partition.entries.push(Entry { offset: partition.end, sequence, written_at: now, visible_at, record: record.clone(), delivery });
+        partition.end += 1;
+    }
+
+    fn produce(&mut self, now: Duration, batch: &Batch) -> BrokerReply {
+        let transactional = batch.offset.is_some();
+        if transactional && batch.number <= self.last_batch {
+            return BrokerReply::Acknowledged;
+        }
+        let routed = self.route(&batch.records);
+        let aborted = transactional && (batch.torn || std::mem::take(&mut self.aborts_batch));
+        let lucky_partitions: u64 = self.random.random();
+        let mut touched = Vec::new();
+        for (place, record) in routed {
+            if aborted {
+                self.partition(place).end += 1;
+            } else if !batch.torn || lucky_partitions >> ((place.topic * 7 + place.partition) % 64) & 1 == 1 {
+                self.append(now, place, record, false);
+            }
+            if transactional && !touched.contains(&place) {
+                touched.push(place);
+            }
+        }
+        // A transaction's marker takes an offset in each partition.
+        touched.into_iter().for_each(|place| self.partition(place).end += 1);
+        if aborted {
+            return BrokerReply::Aborted;
+        }
+        if transactional {
+            (self.last_batch, self.stored_offset) = (batch.number, batch.offset.clone());
+        }
+        BrokerReply::Acknowledged
+    }
+
+    /// Exactly-once mode fences a replaced worker.
+    pub fn accept_from_zombie(&mut self, now: Duration, records: &[Rc<Outgoing>]) {
+        if !self.layout.scenario.exactly_once() {
+            self.route(records).into_iter().for_each(|(place, record)| self.append(now, place, record, true));
+        }
+    }
+
+    fn fetch(&mut self, now: Duration, cursors: &[Vec<Cursor>]) -> BrokerReply {
+        let mut parts = Vec::new();
+        for (topic, partitions) in self.topics.iter().enumerate() {
+            for (index, partition) in partitions.iter().enumerate() {
+                let cursor = cursors[topic].get(index).copied().unwrap_or_default();
+                let cut = partition.cuts[cursor.epoch..].iter().copied().min();
+                let truncated_at = cut.filter(|cut| *cut < cursor.offset);
+                let from = truncated_at.unwrap_or(cursor.offset);
+                let (mut entries, mut offset) = (Vec::new(), from);
+                if partition.stalled_until <= now && from < partition.end {
+                    let unread = &partition.entries[partition.entries.partition_point(|entry| entry.offset < from)..];
+                    let (visible, withheld) = unread.split_at(unread.partition_point(|entry| entry.visible_at <= now));
+                    (entries, offset) = (visible.to_vec(), withheld.first().map_or(partition.end, |entry| entry.offset));
+                }
+                let next = Cursor { offset, epoch: partition.cuts.len() };
+                if next != cursor {
+                    parts.push(Fetched { place: Place { topic, partition: index }, truncated_at, entries, next });
+                }
+            }
+        }
+        parts.shuffle(&mut self.random);
+        let bounds = |(topic, partitions): (&crate::layout::TopicLayout, &Vec<Partition>)| TopicBounds {
+            topic: topic.name.clone(),
+            compacted: topic.compacted,
+            partitions: partitions.iter().map(|partition| OffsetBounds { start: partition.start, end: partition.end }).collect(),
+        };
+        let topics = self.layout.topics.iter().zip(&self.topics).map(bounds).collect();
+        BrokerReply::Fetched { parts, stored_commit: self.stored_offset.as_ref().and_then(|offset| offset.commit), topics }
+    }
+
+    pub fn stall(&mut self, place: Place, until: Duration) {
+        let partition = self.partition(place);
+        partition.stalled_until = partition.stalled_until.max(until);
+    }
+
+    pub fn add_partitions(&mut self, topic: usize, count: u32) {
+        self.topics[topic].extend((0..count).map(|_| Partition::default()));
+    }
+
+    /// Says whether there was anything to discard.
+    pub fn discard_tail(&mut self, place: Place, count: usize) -> bool {
+        let partition = self.partition(place);
+        let tail = partition.entries.split_off(partition.entries.len().saturating_sub(count));
+        let Some(first) = tail.first() else { return false };
+        partition.end = first.offset;
+        partition.cuts.push(first.offset);
+        let epoch = partition.cuts.len();
+        self.discarded.extend(tail.iter().filter_map(|entry| Some((entry.delivery?, place, epoch))));
+        true
+    }
+
+    pub fn expire(&mut self, place: Place, written_before: Duration) {
+        let partition = self.partition(place);
+        let count = partition.entries.partition_point(|entry| entry.written_at < written_before);
+        let expired: Vec<Entry> = partition.entries.drain(..count).collect();
+        partition.start = expired.last().map_or(partition.start, |last| last.offset + 1);
+        self.note_expired(expired);
+    }
+
+    pub fn compact(&mut self, place: Place) {
+        let (entries, mut keys) = (std::mem::take(&mut self.partition(place).entries), FxHashSet::default());
+        let is_last_of_key = |entry: &Entry| entry.record.raw.key.clone().is_none_or(|key| keys.insert(key));
+        let (mut kept, superseded): (Vec<_>, Vec<_>) = entries.into_iter().rev().partition(is_last_of_key);
+        kept.reverse();
+        self.partition(place).entries = kept;
+        self.note_expired(superseded);
+    }
+
+    fn note_expired(&mut self, entries: Vec<Entry>) {
+        for delivery in entries.iter().filter_map(|entry| entry.delivery) {
+            self.deliveries[delivery].fate = Fate::Expired;
+        }
+    }
+
+    /// What the topics hold now, in the order written.
+    pub fn dump(&self) -> Vec<RawRecord> {
+        let mut entries = Vec::new();
+        for (topic, partitions) in self.topics.iter().enumerate() {
+            for (index, partition) in partitions.iter().enumerate() {
+                entries.extend(partition.entries.iter().map(|entry| (entry, Place { topic, partition: index })));
+            }
+        }
+        entries.sort_by_key(|(entry, _)| entry.sequence);
+        entries.into_iter().map(|(entry, place)| entry.to_raw(&self.layout, place)).collect()
+    }
+}
+
+impl Node for Kafka {
+    fn is_up(&self) -> bool {
+        self.up
+    }
+
+    fn receive(&mut self, now: Duration, letter: Letter, outbox: &mut Outbox) {
+        let Message::ToBroker(request) = letter.message else { return };
+        let reply = match request {
+            BrokerRequest::ReadOffset => BrokerReply::Offset(self.stored_offset.clone()),
+            BrokerRequest::StoreOffset(offset) => {
+                self.stored_offset = Some(offset);
+                BrokerReply::Acknowledged
+            }
+            BrokerRequest::Produce(batch) => {
+                let reply = self.produce(now, &batch);
+                if std::mem::take(&mut self.loses_acknowledgement) {
+                    return;
+                }
+                reply
+            }
+            BrokerRequest::Fetch(cursors) => self.fetch(now, &cursors),
+        };
+        outbox.push(Letter { message: Message::FromBroker(reply), ..letter });
+    }
+
+    fn tick(&mut self, _: Duration, _: &mut Outbox) {}
+}
