@@ -2,7 +2,9 @@
 
 mod check;
 mod dense;
+mod fuzz;
 mod properties;
+mod run;
 mod support;
 
 mod formats;

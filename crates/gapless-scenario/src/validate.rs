@@ -85,7 +85,12 @@ impl Scenario {
             Duration::from_secs(3600),
             "pipeline/offset_flush_interval",
         )?;
-        within(pipeline.transaction_partitions, 1, MAX_PARTITIONS, "pipeline/transaction_partitions")?;
+        within(
+            pipeline.transaction_partitions,
+            1,
+            MAX_PARTITIONS,
+            "pipeline/transaction_partitions",
+        )?;
         within(pipeline.postgres, 10, 99, "pipeline/postgres")?;
         within(mix.transaction_size, 1, 10_000, "workload/transaction_size")?;
         within(mix.open_for, Duration::ZERO, MAX_TIME, "workload/open_for")?;

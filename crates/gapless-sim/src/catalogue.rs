@@ -9,7 +9,10 @@ static FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/scenarios");
 pub fn catalogue() -> Vec<(&'static str, Scenario)> {
     let scenario = |file: &'static include_dir::File| {
         let name = file.path().to_str()?.strip_suffix(".toml")?;
-        Some((name, Scenario::parse(file.contents_utf8()?, name).expect("built-in scenarios are valid")))
+        Some((
+            name,
+            Scenario::parse(file.contents_utf8()?, name).expect("built-in scenarios are valid"),
+        ))
     };
     let mut scenarios: Vec<_> = FILES.files().filter_map(scenario).collect();
     scenarios.sort_by_key(|(name, _)| *name);

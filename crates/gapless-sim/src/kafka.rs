@@ -63,7 +63,11 @@ pub enum BrokerReply {
     Offset(Option<Offset>),
     Acknowledged,
     Aborted,
-    Fetched { parts: Vec<Fetched>, stored_commit: Option<Position>, topics: Vec<TopicBounds> },
+    Fetched {
+        parts: Vec<Fetched>,
+        stored_commit: Option<Position>,
+        topics: Vec<TopicBounds>,
+    },
 }
 
 #[derive(Clone)]
@@ -129,7 +133,15 @@ impl Kafka {
     pub fn new(layout: Rc<Layout>) -> Self {
         Self {
             random: layout.random("kafka"),
-            topics: layout.topics.iter().map(|topic| (0..topic.partitions).map(|_| Partition::default()).collect()).collect(),
+            topics: layout
+                .topics
+                .iter()
+                .map(|topic| {
+                    (0..topic.partitions)
+                        .map(|_| Partition::default())
+                        .collect()
+                })
+                .collect(),
             written: 0,
             last_batch: 0,
             up: true,
@@ -147,8 +159,19 @@ impl Kafka {
         let sticky: u32 = self.random.random();
         let place = |record: &'a Rc<Outgoing>| {
             let count = self.topics[record.topic].len();
-            let hash = record.raw.key.as_deref().filter(|_| count > 1).map_or(sticky, partition_hash);
-            (Place { topic: record.topic, partition: hash as usize % count }, record)
+            let hash = record
+                .raw
+                .key
+                .as_deref()
+                .filter(|_| count > 1)
+                .map_or(sticky, partition_hash);
+            (
+                Place {
+                    topic: record.topic,
+                    partition: hash as usize % count,
+                },
+                record,
+            )
         };
         records.iter().map(place).collect()
     }
@@ -173,12 +196,27 @@ impl Kafka {
             self.deliveries.len() - 1
         });
         let late = self.random.random_ratio(1, 8);
-        let delay = Duration::from_millis(if late { self.random.random_range(0..700) } else { 0 });
+        let delay = Duration::from_millis(if late {
+            self.random.random_range(0..700)
+        } else {
+            0
+        });
         self.written += 1;
         let sequence = self.written;
         let partition = self.partition(place);
-        let visible_at = partition.entries.last().map_or(now, |last| last.visible_at).max(now + delay);
-        partition.entries.push(Entry { offset: partition.end, sequence, written_at: now, visible_at, record: record.clone(), delivery });
+        let visible_at = partition
+            .entries
+            .last()
+            .map_or(now, |last| last.visible_at)
+            .max(now + delay);
+        partition.entries.push(Entry {
+            offset: partition.end,
+            sequence,
+            written_at: now,
+            visible_at,
+            record: record.clone(),
+            delivery,
+        });
         partition.end += 1;
     }
 
@@ -194,7 +232,9 @@ impl Kafka {
         for (place, record) in routed {
             if aborted {
                 self.partition(place).end += 1;
-            } else if !batch.torn || lucky_partitions >> ((place.topic * 7 + place.partition) % 64) & 1 == 1 {
+            } else if !batch.torn
+                || lucky_partitions >> ((place.topic * 7 + place.partition) % 64) & 1 == 1
+            {
                 self.append(now, place, record, false);
             }
             if transactional && !touched.contains(&place) {
@@ -202,7 +242,9 @@ impl Kafka {
             }
         }
         // A transaction's marker takes an offset in each partition.
-        touched.into_iter().for_each(|place| self.partition(place).end += 1);
+        touched
+            .into_iter()
+            .for_each(|place| self.partition(place).end += 1);
         if aborted {
             return BrokerReply::Aborted;
         }
@@ -215,7 +257,9 @@ impl Kafka {
     /// Exactly-once mode fences a replaced worker.
     pub fn accept_from_zombie(&mut self, now: Duration, records: &[Rc<Outgoing>]) {
         if !self.layout.scenario.exactly_once() {
-            self.route(records).into_iter().for_each(|(place, record)| self.append(now, place, record, true));
+            self.route(records)
+                .into_iter()
+                .for_each(|(place, record)| self.append(now, place, record, true));
         }
     }
 
@@ -229,24 +273,58 @@ impl Kafka {
                 let from = truncated_at.unwrap_or(cursor.offset);
                 let (mut entries, mut offset) = (Vec::new(), from);
                 if partition.stalled_until <= now && from < partition.end {
-                    let unread = &partition.entries[partition.entries.partition_point(|entry| entry.offset < from)..];
-                    let (visible, withheld) = unread.split_at(unread.partition_point(|entry| entry.visible_at <= now));
-                    (entries, offset) = (visible.to_vec(), withheld.first().map_or(partition.end, |entry| entry.offset));
+                    let unread = &partition.entries[partition
+                        .entries
+                        .partition_point(|entry| entry.offset < from)..];
+                    let (visible, withheld) =
+                        unread.split_at(unread.partition_point(|entry| entry.visible_at <= now));
+                    (entries, offset) = (
+                        visible.to_vec(),
+                        withheld.first().map_or(partition.end, |entry| entry.offset),
+                    );
                 }
-                let next = Cursor { offset, epoch: partition.cuts.len() };
+                let next = Cursor {
+                    offset,
+                    epoch: partition.cuts.len(),
+                };
                 if next != cursor {
-                    parts.push(Fetched { place: Place { topic, partition: index }, truncated_at, entries, next });
+                    parts.push(Fetched {
+                        place: Place {
+                            topic,
+                            partition: index,
+                        },
+                        truncated_at,
+                        entries,
+                        next,
+                    });
                 }
             }
         }
         parts.shuffle(&mut self.random);
-        let bounds = |(topic, partitions): (&crate::layout::TopicLayout, &Vec<Partition>)| TopicBounds {
-            topic: topic.name.clone(),
-            compacted: topic.compacted,
-            partitions: partitions.iter().map(|partition| OffsetBounds { start: partition.start, end: partition.end }).collect(),
-        };
-        let topics = self.layout.topics.iter().zip(&self.topics).map(bounds).collect();
-        BrokerReply::Fetched { parts, stored_commit: self.stored_offset.as_ref().and_then(|offset| offset.commit), topics }
+        let bounds =
+            |(topic, partitions): (&crate::layout::TopicLayout, &Vec<Partition>)| TopicBounds {
+                topic: topic.name.clone(),
+                compacted: topic.compacted,
+                partitions: partitions
+                    .iter()
+                    .map(|partition| OffsetBounds {
+                        start: partition.start,
+                        end: partition.end,
+                    })
+                    .collect(),
+            };
+        let topics = self
+            .layout
+            .topics
+            .iter()
+            .zip(&self.topics)
+            .map(bounds)
+            .collect();
+        BrokerReply::Fetched {
+            parts,
+            stored_commit: self.stored_offset.as_ref().and_then(|offset| offset.commit),
+            topics,
+        }
     }
 
     pub fn stall(&mut self, place: Place, until: Duration) {
@@ -261,27 +339,49 @@ impl Kafka {
     /// Says whether there was anything to discard.
     pub fn discard_tail(&mut self, place: Place, count: usize) -> bool {
         let partition = self.partition(place);
-        let tail = partition.entries.split_off(partition.entries.len().saturating_sub(count));
-        let Some(first) = tail.first() else { return false };
+        let tail = partition
+            .entries
+            .split_off(partition.entries.len().saturating_sub(count));
+        let Some(first) = tail.first() else {
+            return false;
+        };
         partition.end = first.offset;
         partition.cuts.push(first.offset);
         let epoch = partition.cuts.len();
-        self.discarded.extend(tail.iter().filter_map(|entry| Some((entry.delivery?, place, epoch))));
+        self.discarded.extend(
+            tail.iter()
+                .filter_map(|entry| Some((entry.delivery?, place, epoch))),
+        );
         true
     }
 
     pub fn expire(&mut self, place: Place, written_before: Duration) {
         let partition = self.partition(place);
-        let count = partition.entries.partition_point(|entry| entry.written_at < written_before);
+        let count = partition
+            .entries
+            .partition_point(|entry| entry.written_at < written_before);
         let expired: Vec<Entry> = partition.entries.drain(..count).collect();
-        partition.start = expired.last().map_or(partition.start, |last| last.offset + 1);
+        partition.start = expired
+            .last()
+            .map_or(partition.start, |last| last.offset + 1);
         self.note_expired(expired);
     }
 
     pub fn compact(&mut self, place: Place) {
-        let (entries, mut keys) = (std::mem::take(&mut self.partition(place).entries), FxHashSet::default());
-        let is_last_of_key = |entry: &Entry| entry.record.raw.key.clone().is_none_or(|key| keys.insert(key));
-        let (mut kept, superseded): (Vec<_>, Vec<_>) = entries.into_iter().rev().partition(is_last_of_key);
+        let (entries, mut keys) = (
+            std::mem::take(&mut self.partition(place).entries),
+            FxHashSet::default(),
+        );
+        let is_last_of_key = |entry: &Entry| {
+            entry
+                .record
+                .raw
+                .key
+                .clone()
+                .is_none_or(|key| keys.insert(key))
+        };
+        let (mut kept, superseded): (Vec<_>, Vec<_>) =
+            entries.into_iter().rev().partition(is_last_of_key);
         kept.reverse();
         self.partition(place).entries = kept;
         self.note_expired(superseded);
@@ -298,11 +398,22 @@ impl Kafka {
         let mut entries = Vec::new();
         for (topic, partitions) in self.topics.iter().enumerate() {
             for (index, partition) in partitions.iter().enumerate() {
-                entries.extend(partition.entries.iter().map(|entry| (entry, Place { topic, partition: index })));
+                entries.extend(partition.entries.iter().map(|entry| {
+                    (
+                        entry,
+                        Place {
+                            topic,
+                            partition: index,
+                        },
+                    )
+                }));
             }
         }
         entries.sort_by_key(|(entry, _)| entry.sequence);
-        entries.into_iter().map(|(entry, place)| entry.to_raw(&self.layout, place)).collect()
+        entries
+            .into_iter()
+            .map(|(entry, place)| entry.to_raw(&self.layout, place))
+            .collect()
     }
 }
 
@@ -312,7 +423,9 @@ impl Node for Kafka {
     }
 
     fn receive(&mut self, now: Duration, letter: Letter, outbox: &mut Outbox) {
-        let Message::ToBroker(request) = letter.message else { return };
+        let Message::ToBroker(request) = letter.message else {
+            return;
+        };
         let reply = match request {
             BrokerRequest::ReadOffset => BrokerReply::Offset(self.stored_offset.clone()),
             BrokerRequest::StoreOffset(offset) => {
@@ -328,7 +441,10 @@ impl Node for Kafka {
             }
             BrokerRequest::Fetch(cursors) => self.fetch(now, &cursors),
         };
-        outbox.push(Letter { message: Message::FromBroker(reply), ..letter });
+        outbox.push(Letter {
+            message: Message::FromBroker(reply),
+            ..letter
+        });
     }
 
     fn tick(&mut self, _: Duration, _: &mut Outbox) {}

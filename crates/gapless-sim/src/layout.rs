@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use gapless_core::Name;
-use gapless_scenario::{Behaviour, FaultKind, Random, Scenario, Table, TableKind, outbox_aggregate, random_stream};
+use gapless_scenario::{
+    Behaviour, FaultKind, Random, Scenario, Table, TableKind, outbox_aggregate, random_stream,
+};
 
 /// The wall clock at the start of every run: 1 January 2026.
 pub const EPOCH: Duration = Duration::from_secs(1_767_225_600);
@@ -33,23 +35,47 @@ impl Layout {
         let mut topics = Vec::new();
         let mut add = |name: String, partitions, table: Option<usize>| {
             let compacted = scenario.faults.iter().any(|fault| {
-                fault.kind == FaultKind::Compaction && Some(scenario.table_index(fault.table.as_ref())) == table
+                fault.kind == FaultKind::Compaction
+                    && Some(scenario.table_index(fault.table.as_ref())) == table
             });
-            topics.push(TopicLayout { name: name.into(), partitions, table, compacted });
+            topics.push(TopicLayout {
+                name: name.into(),
+                partitions,
+                table,
+                compacted,
+            });
             topics.len() - 1
         };
         let mut table_topics = Vec::new();
         for (index, table) in tables.iter().enumerate() {
             let mut add = |name| add(name, table.partitions, Some(index));
             table_topics.push(table.captured.then(|| match table.kind {
-                TableKind::Outbox => [0, 1].map(|id| add(format!("outbox.event.{}", outbox_aggregate(id).0)))[0],
+                TableKind::Outbox => {
+                    [0, 1].map(|id| add(format!("outbox.event.{}", outbox_aggregate(id).0)))[0]
+                }
                 _ => add(format!("{prefix}.{}", table.name)),
             }));
         }
         let transaction_partitions = scenario.pipeline.transaction_partitions;
-        let transaction_topic = behaviour.transaction_metadata.then(|| add(format!("{prefix}.transaction"), transaction_partitions, None));
-        let heartbeat_topic = behaviour.heartbeat_interval.map(|_| add(format!("__debezium-heartbeat.{prefix}"), 1, None));
-        Self { scenario: scenario.clone(), behaviour, tables, topics, table_topics, transaction_topic, heartbeat_topic }
+        let transaction_topic = behaviour.transaction_metadata.then(|| {
+            add(
+                format!("{prefix}.transaction"),
+                transaction_partitions,
+                None,
+            )
+        });
+        let heartbeat_topic = behaviour
+            .heartbeat_interval
+            .map(|_| add(format!("__debezium-heartbeat.{prefix}"), 1, None));
+        Self {
+            scenario: scenario.clone(),
+            behaviour,
+            tables,
+            topics,
+            table_topics,
+            transaction_topic,
+            heartbeat_topic,
+        }
     }
 
     pub fn random(&self, component: &str) -> Random {

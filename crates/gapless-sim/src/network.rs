@@ -65,7 +65,11 @@ pub struct Connection {
 
 impl Connection {
     pub fn to(server: Host) -> Self {
-        Self { server, call: 0, pending: None }
+        Self {
+            server,
+            call: 0,
+            pending: None,
+        }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -74,17 +78,28 @@ impl Connection {
 
     pub fn send(&mut self, now: Duration, message: Message, outbox: &mut Outbox) {
         self.call += 1;
-        outbox.push(Letter { peer: self.server, call: self.call, message: message.clone() });
+        outbox.push(Letter {
+            peer: self.server,
+            call: self.call,
+            message: message.clone(),
+        });
         self.pending = Some((message, now));
     }
 
     /// Sends a request that gets no reply.
     pub fn tell(&self, message: Message, outbox: &mut Outbox) {
-        outbox.push(Letter { peer: self.server, call: 0, message });
+        outbox.push(Letter {
+            peer: self.server,
+            call: 0,
+            message,
+        });
     }
 
     pub fn retry(&mut self, now: Duration, outbox: &mut Outbox) {
-        if let Some((message, _)) = self.pending.take_if(|(_, sent_at)| now >= *sent_at + RETRY_AFTER) {
+        if let Some((message, _)) = self
+            .pending
+            .take_if(|(_, sent_at)| now >= *sent_at + RETRY_AFTER)
+        {
             self.send(now, message, outbox);
         }
     }
@@ -105,11 +120,24 @@ pub struct Post {
     in_transit: BTreeMap<u64, Letter>,
 }
 
-pub fn add_host(sim: &mut turmoil::Sim, host: Host, node: Rc<RefCell<dyn Node>>, post: Rc<RefCell<Post>>, tick: Duration) {
-    sim.host(host.address(), move || serve(host, node.clone(), post.clone(), tick));
+pub fn add_host(
+    sim: &mut turmoil::Sim,
+    host: Host,
+    node: Rc<RefCell<dyn Node>>,
+    post: Rc<RefCell<Post>>,
+    tick: Duration,
+) {
+    sim.host(host.address(), move || {
+        serve(host, node.clone(), post.clone(), tick)
+    });
 }
 
-async fn serve(host: Host, node: Rc<RefCell<dyn Node>>, post: Rc<RefCell<Post>>, tick: Duration) -> turmoil::Result {
+async fn serve(
+    host: Host,
+    node: Rc<RefCell<dyn Node>>,
+    post: Rc<RefCell<Post>>,
+    tick: Duration,
+) -> turmoil::Result {
     let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, PORT)).await?;
     let (mut outbox, mut number) = (Outbox::new(), [0; 8]);
     let mut ticks = tokio::time::interval(tick);
@@ -125,9 +153,18 @@ async fn serve(host: Host, node: Rc<RefCell<dyn Node>>, post: Rc<RefCell<Post>>,
         node.tick(now, &mut outbox);
         for letter in outbox.drain(..) {
             post.sent += 1;
-            socket.try_send_to(&post.sent.to_be_bytes(), SocketAddr::new(letter.peer.address(), PORT))?;
+            socket.try_send_to(
+                &post.sent.to_be_bytes(),
+                SocketAddr::new(letter.peer.address(), PORT),
+            )?;
             let sent = post.sent;
-            post.in_transit.insert(sent, Letter { peer: host, ..letter });
+            post.in_transit.insert(
+                sent,
+                Letter {
+                    peer: host,
+                    ..letter
+                },
+            );
         }
     }
 }

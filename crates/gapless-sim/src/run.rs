@@ -70,11 +70,23 @@ pub(crate) struct World {
 }
 
 impl World {
-    fn new(layout: &Rc<Layout>, subject: Box<dyn Subject>, keep: Keep) -> Result<Self, SubjectError> {
+    fn new(
+        layout: &Rc<Layout>,
+        subject: Box<dyn Subject>,
+        keep: Keep,
+    ) -> Result<Self, SubjectError> {
         let scenario = &layout.scenario;
         let mut postgres = Postgres::new(layout.clone());
-        let start = scenario.validator.source_log.then(|| postgres.start_witness());
-        let watcher = Rc::new(RefCell::new(Watcher::new(layout.clone(), subject, start, keep == Keep::Artifacts)?));
+        let start = scenario
+            .validator
+            .source_log
+            .then(|| postgres.start_witness());
+        let watcher = Rc::new(RefCell::new(Watcher::new(
+            layout.clone(),
+            subject,
+            start,
+            keep == Keep::Artifacts,
+        )?));
         let postgres = Rc::new(RefCell::new(postgres));
         let connector = Rc::new(RefCell::new(Connector::new(layout.clone())));
         let kafka = Rc::new(RefCell::new(Kafka::new(layout.clone())));
@@ -97,7 +109,14 @@ impl World {
         for (host, node, _) in &hosts {
             add_host(&mut sim, *host, node.clone(), post.clone(), scenario.tick);
         }
-        Ok(Self { sim, postgres, connector, kafka, watcher, hosts })
+        Ok(Self {
+            sim,
+            postgres,
+            connector,
+            kafka,
+            watcher,
+            hosts,
+        })
     }
 
     /// Crashes and starts hosts as their models say, and lets one tick pass.
@@ -110,27 +129,46 @@ impl World {
                 _ => {}
             }
         }
-        self.sim.step().map_err(|error| RunError::Simulation(error.to_string()))?;
-        self.watcher.borrow_mut().failure.take().map_or(Ok(()), |failure| Err(failure.into()))
+        self.sim
+            .step()
+            .map_err(|error| RunError::Simulation(error.to_string()))?;
+        self.watcher
+            .borrow_mut()
+            .failure
+            .take()
+            .map_or(Ok(()), |failure| Err(failure.into()))
     }
 
     fn is_drained(&self) -> bool {
         let postgres = self.postgres.borrow();
         postgres.workload_is_over()
-            && self.connector.borrow().idle_at().is_some_and(|cursor| !postgres.has_more_after(cursor))
+            && self
+                .connector
+                .borrow()
+                .idle_at()
+                .is_some_and(|cursor| !postgres.has_more_after(cursor))
             && self.watcher.borrow().is_idle_at(postgres.database.wal)
     }
 
     fn truth(&self, witnessed: Vec<Stretch>, healed_at: Option<Duration>) -> Truth {
-        let (postgres, connector, mut kafka) = (self.postgres.borrow(), self.connector.borrow(), self.kafka.borrow_mut());
+        let (postgres, connector, mut kafka) = (
+            self.postgres.borrow(),
+            self.connector.borrow(),
+            self.kafka.borrow_mut(),
+        );
         let log = &self.watcher.borrow().log;
         let mut deliveries = std::mem::take(&mut kafka.deliveries);
         for (delivery, at) in &log.read {
             deliveries[*delivery].read_at.get_or_insert(*at);
         }
         for (delivery, place, epoch) in &kafka.discarded {
-            let told = log.truncations.iter().find(|(told, epochs, _)| told == place && epochs.contains(epoch));
-            deliveries[*delivery].fate = Fate::Truncated { told_at: told.map(|(_, _, at)| *at) };
+            let told = log
+                .truncations
+                .iter()
+                .find(|(told, epochs, _)| told == place && epochs.contains(epoch));
+            deliveries[*delivery].fate = Fate::Truncated {
+                told_at: told.map(|(_, _, at)| *at),
+            };
         }
         Truth {
             commits: postgres.database.ledger(),
@@ -160,13 +198,30 @@ pub fn play(scenario: &Scenario, keep: Keep) -> Result<Outcome, RunError> {
 }
 
 /// Plays a scenario until its writes and faults are over, the pipeline has drained, and the deadline has passed.
-pub fn simulate(scenario: &Scenario, subject: Box<dyn Subject>, keep: Keep) -> Result<Outcome, RunError> {
+pub fn simulate(
+    scenario: &Scenario,
+    subject: Box<dyn Subject>,
+    keep: Keep,
+) -> Result<Outcome, RunError> {
     let layout = Rc::new(Layout::new(scenario));
-    let (mut world, mut director) = (World::new(&layout, subject, keep)?, Director::new(layout.clone()));
-    let last_write = scenario.transactions.iter().map(|written| written.open_for).fold(scenario.workload.open_for, Duration::max);
+    let (mut world, mut director) = (
+        World::new(&layout, subject, keep)?,
+        Director::new(layout.clone()),
+    );
+    let last_write = scenario
+        .transactions
+        .iter()
+        .map(|written| written.open_for)
+        .fold(scenario.workload.open_for, Duration::max);
     let faults: Duration = scenario.faults.iter().map(|fault| fault.length()).sum();
-    let give_up_at = scenario.duration + last_write + faults + 2 * scenario.pipeline.offset_flush_interval + scenario.validator.deadline + PATIENCE;
-    let (mut outages, mut stopped_at, mut has_run, mut drained_at) = (Vec::new(), None, false, None);
+    let give_up_at = scenario.duration
+        + last_write
+        + faults
+        + 2 * scenario.pipeline.offset_flush_interval
+        + scenario.validator.deadline
+        + PATIENCE;
+    let (mut outages, mut stopped_at, mut has_run, mut drained_at) =
+        (Vec::new(), None, false, None);
     let now = loop {
         let now = world.sim.elapsed();
         director.step(now, &mut world);

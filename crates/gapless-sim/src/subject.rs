@@ -1,6 +1,8 @@
 //! The validator under test.
 
-use gapless_core::{Evidence, Finding, Gate, Options, Position, Progress, Quarantine, Validator, Verdict, Warning};
+use gapless_core::{
+    Evidence, Finding, Gate, Options, Position, Progress, Quarantine, Validator, Verdict, Warning,
+};
 use gapless_debezium::{ConnectorConfig, Decoder, RawRecord};
 use gapless_scenario::{Conclusion, Scenario};
 
@@ -34,10 +36,14 @@ pub trait Subject {
     fn poll(&mut self) -> Result<Status, SubjectError>;
 
     /// Saves the state. Called after each poll, and only in a scenario with `validator-crash`.
-    fn checkpoint(&mut self) -> Result<(), SubjectError>;
+    fn checkpoint(&mut self) -> Result<(), SubjectError> {
+        Err(SubjectError::new("the validator keeps no checkpoints"))
+    }
 
     /// Forgets all since the last checkpoint. The evidence since then is read again.
-    fn restore(&mut self) -> Result<(), SubjectError>;
+    fn restore(&mut self) -> Result<(), SubjectError> {
+        Err(SubjectError::new("the validator keeps no checkpoints"))
+    }
 
     /// The input has ended. Nothing is called after this.
     fn finish(&mut self) -> Result<Conclusion, SubjectError>;
@@ -92,7 +98,11 @@ impl Subject for OurValidator {
             findings: std::iter::from_fn(|| self.validator.poll_finding()).collect(),
             progress: self.validator.progress(),
             warnings: self.validator.warnings(),
-            quarantine: if self.repairs { self.validator.quarantine() } else { Vec::new() },
+            quarantine: if self.repairs {
+                self.validator.quarantine()
+            } else {
+                Vec::new()
+            },
         })
     }
 
@@ -102,14 +112,21 @@ impl Subject for OurValidator {
     }
 
     fn restore(&mut self) -> Result<(), SubjectError> {
-        let saved = self.saved.as_ref().ok_or_else(|| SubjectError::new("there is no checkpoint to restore"))?;
+        let saved = self
+            .saved
+            .as_ref()
+            .ok_or_else(|| SubjectError::new("there is no checkpoint to restore"))?;
         self.validator = Validator::restore(&saved.checkpoint()).map_err(SubjectError::new)?;
         self.decoder = Decoder::new(Some(&self.config));
         Ok(())
     }
 
     fn finish(&mut self) -> Result<Conclusion, SubjectError> {
-        Ok(std::mem::replace(&mut self.validator, Validator::new(Options::default())).finish().into())
+        Ok(
+            std::mem::replace(&mut self.validator, Validator::new(Options::default()))
+                .finish()
+                .into(),
+        )
     }
 
     fn wants_source(&self) -> bool {
@@ -117,7 +134,14 @@ impl Subject for OurValidator {
     }
 
     fn gate(&self, through: Position) -> Option<Verdict> {
-        let (gate, report) = (Gate { from: None, through }, self.validator.report());
-        gate.is_reached(&report).then(|| gate.decide(&report).verdict)
+        let (gate, report) = (
+            Gate {
+                from: None,
+                through,
+            },
+            self.validator.report(),
+        );
+        gate.is_reached(&report)
+            .then(|| gate.decide(&report).verdict)
     }
 }

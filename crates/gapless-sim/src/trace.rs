@@ -33,7 +33,11 @@ pub struct Trace {
 
 impl Trace {
     pub fn new(keeps_entries: bool) -> Self {
-        Self { hash: 0, entries: keeps_entries.then(Vec::new), buffer: Vec::new() }
+        Self {
+            hash: 0,
+            entries: keeps_entries.then(Vec::new),
+            buffer: Vec::new(),
+        }
     }
 
     fn mix(&mut self, bytes: &[u8]) {
@@ -42,13 +46,17 @@ impl Trace {
 
     fn mix_serialised(&mut self, value: &impl Serialize) {
         self.buffer.clear();
-        rmp_serde::encode::write(&mut self.buffer, value).expect("the trace's types can be serialised");
+        rmp_serde::encode::write(&mut self.buffer, value)
+            .expect("the trace's types can be serialised");
         self.hash = xxh3_64_with_seed(&self.buffer, self.hash);
     }
 
     fn keep(&mut self, now: Duration, entry: impl FnOnce() -> Entry) {
         if let Some(entries) = &mut self.entries {
-            entries.push(Traced { at_ms: now.as_millis() as u64, entry: entry() });
+            entries.push(Traced {
+                at_ms: now.as_millis() as u64,
+                entry: entry(),
+            });
         }
     }
 
@@ -56,7 +64,8 @@ impl Trace {
         match evidence {
             // A value names its own topic and key, or follows a record that does.
             Evidence::Record(record) => {
-                self.hash ^= record.offset.unwrap_or(0) << 16 | u64::from(record.partition.unwrap_or(0));
+                self.hash ^=
+                    record.offset.unwrap_or(0) << 16 | u64::from(record.partition.unwrap_or(0));
                 self.mix(record.value.as_deref().unwrap_or_default());
             }
             other => self.mix_serialised(other),

@@ -8,32 +8,69 @@ fn field(name: &str, kind: &str, optional: bool) -> String {
 
 /// `rest` is the members that follow the name, each with its leading comma.
 fn structure(fields: &[String], optional: bool, name: &str, rest: &str) -> String {
-    format!(r#"{{"type":"struct","fields":[{}],"optional":{optional},"name":"{name}"{rest}}}"#, fields.join(","))
+    format!(
+        r#"{{"type":"struct","fields":[{}],"optional":{optional},"name":"{name}"{rest}}}"#,
+        fields.join(",")
+    )
 }
 
 fn common(name: &str, fields: &[String]) -> String {
-    structure(fields, false, &format!("io.debezium.connector.common.{name}"), r#","version":1"#)
+    structure(
+        fields,
+        false,
+        &format!("io.debezium.connector.common.{name}"),
+        r#","version":1"#,
+    )
 }
 
 pub fn key(topic: &str, table: &TableShape) -> String {
-    structure(&[field("id", table.id_type, false)], false, &format!("{topic}.Key"), "")
+    structure(
+        &[field("id", table.id_type, false)],
+        false,
+        &format!("{topic}.Key"),
+        "",
+    )
 }
 
 pub fn envelope(topic: &str, table: &TableShape, origin_fields: bool) -> String {
-    let columns = [field("id", table.id_type, false), field(table.value_column, "int64", false)];
-    let row = |name| structure(&columns, true, &format!("{topic}.Value"), &format!(r#","field":"{name}""#));
-    let block = [field("id", "string", false), field("total_order", "int64", false), field("data_collection_order", "int64", false)];
+    let columns = [
+        field("id", table.id_type, false),
+        field(table.value_column, "int64", false),
+    ];
+    let row = |name| {
+        structure(
+            &columns,
+            true,
+            &format!("{topic}.Value"),
+            &format!(r#","field":"{name}""#),
+        )
+    };
+    let block = [
+        field("id", "string", false),
+        field("total_order", "int64", false),
+        field("data_collection_order", "int64", false),
+    ];
     let fields = [
         row("before"),
         row("after"),
         source(origin_fields),
-        structure(&block, true, "event.block", r#","version":1,"field":"transaction""#),
+        structure(
+            &block,
+            true,
+            "event.block",
+            r#","version":1,"field":"transaction""#,
+        ),
         field("op", "string", false),
         field("ts_ms", "int64", true),
         field("ts_us", "int64", true),
         field("ts_ns", "int64", true),
     ];
-    structure(&fields, false, &format!("{topic}.Envelope"), r#","version":2"#)
+    structure(
+        &fields,
+        false,
+        &format!("{topic}.Envelope"),
+        r#","version":2"#,
+    )
 }
 
 fn source(origin_fields: bool) -> String {
@@ -59,9 +96,17 @@ fn source(origin_fields: bool) -> String {
         field("xmin", "int64", true),
     ];
     if origin_fields {
-        fields.extend([field("origin", "string", true), field("origin_lsn", "int64", true)]);
+        fields.extend([
+            field("origin", "string", true),
+            field("origin_lsn", "int64", true),
+        ]);
     }
-    structure(&fields, false, "io.debezium.connector.postgresql.Source", r#","version":1,"field":"source""#)
+    structure(
+        &fields,
+        false,
+        "io.debezium.connector.postgresql.Source",
+        r#","version":1,"field":"source""#,
+    )
 }
 
 pub fn marker_key() -> String {
@@ -69,7 +114,10 @@ pub fn marker_key() -> String {
 }
 
 pub fn marker_value() -> String {
-    let collection = [field("data_collection", "string", false), field("event_count", "int64", false)];
+    let collection = [
+        field("data_collection", "string", false),
+        field("event_count", "int64", false),
+    ];
     let items = structure(&collection, true, "event.collection", r#","version":1"#);
     let fields = [
         field("status", "string", false),

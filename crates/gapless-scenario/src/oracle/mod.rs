@@ -73,23 +73,35 @@ pub struct Violation {
 
 impl std::fmt::Display for Violation {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(formatter, "expected: {}\nseen:     {}", self.expected, self.seen)
+        write!(
+            formatter,
+            "expected: {}\nseen:     {}",
+            self.expected, self.seen
+        )
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::IntoStaticStr)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Rule {
-    #[strum(to_string = "rule 1, no false proof")]
     FalseComplete,
-    #[strum(to_string = "rule 2, no false alarm")]
     FalseGap,
-    #[strum(to_string = "rule 3, decide and name exactly")]
     Undecided,
-    #[strum(to_string = "rule 4, a crash changes no finding")]
     Forgetful,
-    #[strum(to_string = "the scenario's expectation")]
     Expectation,
+}
+
+impl std::fmt::Display for Rule {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(match self {
+            Self::FalseComplete => "rule 1 (no false proof)",
+            Self::FalseGap => "rule 2 (no false alarm)",
+            Self::Undecided => "rule 3 (decide, and name exactly)",
+            Self::Forgetful => "rule 4 (a crash changes no finding)",
+            Self::Expectation => "the scenario's expectation",
+        })
+    }
 }
 
 /// Judges one run.

@@ -34,15 +34,24 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 enum Phase {
     Down,
     /// The task has failed, and stays so until an operator acts.
-    Failed { at: Duration },
-    Booting { at: Duration },
+    Failed {
+        at: Duration,
+    },
+    Booting {
+        at: Duration,
+    },
     ReadingOffset,
     ReadingSlot(Option<Offset>),
     Connecting(Option<Offset>),
     /// The slot is made, and the snapshot comes later.
-    DelayingSnapshot { until: Duration },
+    DelayingSnapshot {
+        until: Duration,
+    },
     Running(Box<Task>),
-    Stopping { deadline: Option<Duration>, restarts: bool },
+    Stopping {
+        deadline: Option<Duration>,
+        restarts: bool,
+    },
 }
 
 pub struct Connector {
@@ -107,7 +116,10 @@ impl Connector {
 
     /// A clean stop drops the queue, and stores the offset of what was acknowledged.
     pub fn stop(&mut self) {
-        self.phase = Phase::Stopping { deadline: None, restarts: false };
+        self.phase = Phase::Stopping {
+            deadline: None,
+            restarts: false,
+        };
     }
 
     pub fn kill(&mut self) {
@@ -132,7 +144,11 @@ impl Connector {
     }
 
     pub fn failed_at(&self) -> Option<Duration> {
-        if let Phase::Failed { at } = self.phase { Some(at) } else { None }
+        if let Phase::Failed { at } = self.phase {
+            Some(at)
+        } else {
+            None
+        }
     }
 
     pub fn is_running(&self) -> bool {
@@ -141,15 +157,24 @@ impl Connector {
 
     /// Whether the task runs, and Kafka has all of its snapshot.
     pub fn is_streaming(&self) -> bool {
-        let sent = self.queue.records.iter().all(|queued| queued.record.snapshot.is_none()) && self.broker.is_idle();
+        let sent = self
+            .queue
+            .records
+            .iter()
+            .all(|queued| queued.record.snapshot.is_none())
+            && self.broker.is_idle();
         matches!(&self.phase, Phase::Running(task) if task.snapshot.is_none() && sent)
     }
 
     /// The last commit received, if the task has nothing left to send or to store.
     pub fn idle_at(&self) -> Option<Position> {
-        let Phase::Running(task) = &self.phase else { return None };
+        let Phase::Running(task) = &self.phase else {
+            return None;
+        };
         let stored = |queued: &queue::Queued| Some(&queued.offset) == self.producer.stored.as_ref();
-        let idle = task.snapshot.is_none() && task.signals.is_empty() && self.queue.records.iter().all(stored);
+        let idle = task.snapshot.is_none()
+            && task.signals.is_empty()
+            && self.queue.records.iter().all(stored);
         (idle && self.producer.is_flushed()).then_some(task.cursor)
     }
 
@@ -159,36 +184,81 @@ impl Connector {
 
     fn boot(&mut self, now: Duration, outbox: &mut Outbox) -> Phase {
         self.queue.begin_run(now, self.random.random());
-        self.producer = Producer::starting(now + self.layout.scenario.pipeline.offset_flush_interval);
+        self.producer =
+            Producer::starting(now + self.layout.scenario.pipeline.offset_flush_interval);
         self.source.close();
-        self.broker.send(now, Message::ToBroker(BrokerRequest::ReadOffset), outbox);
+        self.broker
+            .send(now, Message::ToBroker(BrokerRequest::ReadOffset), outbox);
         Phase::ReadingOffset
     }
 
     /// Decides between a snapshot, streaming and failure. The check looks at `restart_lsn`, not at what is confirmed.
-    fn check_start(&mut self, now: Duration, offset: Option<Offset>, slot: Option<Slot>, outbox: &mut Outbox) -> Phase {
-        let offset = offset.filter(|offset| !offset.snapshot_unfinished && self.snapshot_mode != SnapshotMode::Always);
-        let available = |offset: &Offset| slot.is_some_and(|slot| offset.processed.is_none_or(|processed| slot.restart <= processed));
+    fn check_start(
+        &mut self,
+        now: Duration,
+        offset: Option<Offset>,
+        slot: Option<Slot>,
+        outbox: &mut Outbox,
+    ) -> Phase {
+        let offset = offset.filter(|offset| {
+            !offset.snapshot_unfinished && self.snapshot_mode != SnapshotMode::Always
+        });
+        let available = |offset: &Offset| {
+            slot.is_some_and(|slot| {
+                offset
+                    .processed
+                    .is_none_or(|processed| slot.restart <= processed)
+            })
+        };
         let passes = offset.as_ref().is_none_or(available) || self.layout.behaviour.trusts_slot;
-        if !passes && self.snapshot_mode != SnapshotMode::WhenNeeded && self.layout.scenario.pipeline.debezium.at_least(3, 2, 0) {
+        if !passes
+            && self.snapshot_mode != SnapshotMode::WhenNeeded
+            && self.layout.scenario.pipeline.debezium.at_least(3, 2, 0)
+        {
             return Phase::Failed { at: now };
         }
         let offset = offset.filter(|_| passes || self.snapshot_mode != SnapshotMode::WhenNeeded);
         let snapshot = offset.is_none() && self.snapshot_mode != SnapshotMode::NoData;
         self.streams_from_slot = snapshot && self.snapshot_delay.is_some();
-        self.ask_source(now, SourceRequest::Start { snapshot: snapshot && !self.streams_from_slot }, outbox);
+        self.ask_source(
+            now,
+            SourceRequest::Start {
+                snapshot: snapshot && !self.streams_from_slot,
+            },
+            outbox,
+        );
         Phase::Connecting(offset)
     }
 
-    fn begin_task(&mut self, now: Duration, stored: Option<Offset>, confirmed: Position, snapshot: Option<Reading>) -> Phase {
+    fn begin_task(
+        &mut self,
+        now: Duration,
+        stored: Option<Offset>,
+        confirmed: Position,
+        snapshot: Option<Reading>,
+    ) -> Phase {
         if let Some(delay) = self.snapshot_delay.take_if(|_| self.streams_from_slot) {
             return Phase::DelayingSnapshot { until: now + delay };
         }
-        let honest = stored.as_ref().filter(|stored| !stored.edited).and_then(|stored| stored.commit.max(Some(stored.resume_from())));
+        let honest = stored
+            .as_ref()
+            .filter(|stored| !stored.edited)
+            .and_then(|stored| stored.commit.max(Some(stored.resume_from())));
         let task = match (stored, snapshot) {
             (_, Some(reading)) => {
-                let start = if self.streams_from_slot { confirmed } else { reading.position };
-                let mut task = Task::new(Offset { lsn: reading.position, ..Offset::default() }, start, Resume::Passing);
+                let start = if self.streams_from_slot {
+                    confirmed
+                } else {
+                    reading.position
+                };
+                let mut task = Task::new(
+                    Offset {
+                        lsn: reading.position,
+                        ..Offset::default()
+                    },
+                    start,
+                    Resume::Passing,
+                );
                 let style = Style::Initial(self.note_snapshot(&reading, None));
                 task.snapshot = Some(SnapshotJob::new(now, style, reading, &mut self.queue));
                 task
@@ -196,38 +266,86 @@ impl Connector {
             (Some(stored), None) => {
                 // The server starts at the slot's confirmed position if that is later, and only logs it.
                 let start = stored.resume_from().max(confirmed);
-                let offset = Offset { commit: stored.flushable(), processed: Some(stored.resume_from()), edited: false, ..stored.clone() };
-                Task::new(offset, start, if stored.processed.is_some() { Resume::Searching(stored) } else { Resume::Passing })
+                let offset = Offset {
+                    commit: stored.flushable(),
+                    processed: Some(stored.resume_from()),
+                    edited: false,
+                    ..stored.clone()
+                };
+                Task::new(
+                    offset,
+                    start,
+                    if stored.processed.is_some() {
+                        Resume::Searching(stored)
+                    } else {
+                        Resume::Passing
+                    },
+                )
             }
-            (None, None) => Task::new(Offset { lsn: confirmed, processed: Some(confirmed), ..Offset::default() }, confirmed, Resume::Passing),
+            (None, None) => Task::new(
+                Offset {
+                    lsn: confirmed,
+                    processed: Some(confirmed),
+                    ..Offset::default()
+                },
+                confirmed,
+                Resume::Passing,
+            ),
         };
         if Some(task.start) > honest.max(self.reached) {
-            self.skips.extend(self.reached.map(|from| Stretch { from, to: task.start }));
+            self.skips.extend(self.reached.map(|from| Stretch {
+                from,
+                to: task.start,
+            }));
             self.reached = Some(task.start);
         }
         Phase::Running(Box::new(task))
     }
 
     fn note_snapshot(&mut self, reading: &Reading, only_table: Option<usize>) -> usize {
-        self.snapshots.push(Snapshot { position: reading.position, only_table });
+        self.snapshots.push(Snapshot {
+            position: reading.position,
+            only_table,
+        });
         self.snapshots.len() - 1
     }
 
-    fn take_changes(&mut self, now: Duration, task: &mut Task, transactions: &[Rc<Transaction>], reread: Option<(Signal, Reading)>) {
-        task.cursor = transactions.last().map_or(task.cursor, |last| last.commit_lsn);
-        task.frames.extend(transactions.iter().flat_map(Frame::all_of));
-        let Some((signal, mut reading)) = reread else { return };
+    fn take_changes(
+        &mut self,
+        now: Duration,
+        task: &mut Task,
+        transactions: &[Rc<Transaction>],
+        reread: Option<(Signal, Reading)>,
+    ) {
+        task.cursor = transactions
+            .last()
+            .map_or(task.cursor, |last| last.commit_lsn);
+        task.frames
+            .extend(transactions.iter().flat_map(Frame::all_of));
+        let Some((signal, mut reading)) = reread else {
+            return;
+        };
         task.signals.pop_front();
         let style = if signal.blocking {
             // Streaming pauses where it stood, so the changes just received follow rows that already show them.
             Style::Blocking(self.note_snapshot(&reading, Some(signal.table)))
         } else {
             // A key that changed inside the chunk's window leaves the chunk.
-            let changes = transactions.iter().flat_map(|transaction| &transaction.changes);
-            let changed: Vec<u32> = changes.filter(|change| change.table == signal.table && change.published).map(|change| change.id).collect();
-            reading.tables.iter_mut().for_each(|table| table.rows.retain(|(id, _)| !changed.contains(id)));
+            let changes = transactions
+                .iter()
+                .flat_map(|transaction| &transaction.changes);
+            let changed: Vec<u32> = changes
+                .filter(|change| change.table == signal.table && change.published)
+                .map(|change| change.id)
+                .collect();
+            reading
+                .tables
+                .iter_mut()
+                .for_each(|table| table.rows.retain(|(id, _)| !changed.contains(id)));
             self.work(now, task);
-            Style::Incremental { whole_table: signal.ids.is_none() }
+            Style::Incremental {
+                whole_table: signal.ids.is_none(),
+            }
         };
         task.snapshot = Some(SnapshotJob::new(now, style, reading, &mut self.queue));
     }
@@ -236,12 +354,26 @@ impl Connector {
         self.work(now, task);
         self.produce(now, self.dying, outbox);
         if std::mem::take(&mut self.beat_is_due) {
-            self.source.tell(Message::ToSource(SourceRequest::Beat), outbox);
+            self.source
+                .tell(Message::ToSource(SourceRequest::Beat), outbox);
         }
         if self.source.is_idle() && task.snapshot.is_none() && now >= self.next_poll {
             self.next_poll = now + POLL_INTERVAL;
-            let confirm = self.producer.stored.as_ref().and_then(Offset::flushable).filter(|_| task.has_received);
-            self.ask_source(now, SourceRequest::Poll { after: task.cursor, confirm, reread: task.signals.front().cloned() }, outbox);
+            let confirm = self
+                .producer
+                .stored
+                .as_ref()
+                .and_then(Offset::flushable)
+                .filter(|_| task.has_received);
+            self.ask_source(
+                now,
+                SourceRequest::Poll {
+                    after: task.cursor,
+                    confirm,
+                    reread: task.signals.front().cloned(),
+                },
+                outbox,
+            );
         }
     }
 }
@@ -255,22 +387,46 @@ impl Node for Connector {
         if !self.source.accepts(&letter) && !self.broker.accepts(&letter) {
             return;
         }
-        self.phase = match (std::mem::replace(&mut self.phase, Phase::Down), letter.message) {
+        self.phase = match (
+            std::mem::replace(&mut self.phase, Phase::Down),
+            letter.message,
+        ) {
             (Phase::ReadingOffset, Message::FromBroker(BrokerReply::Offset(offset))) => {
                 self.ask_source(now, SourceRequest::ReadSlot, outbox);
                 Phase::ReadingSlot(offset)
             }
-            (Phase::ReadingSlot(offset), Message::FromSource(SourceReply::Slot(slot))) => self.check_start(now, offset, slot, outbox),
-            (Phase::Connecting(offset), Message::FromSource(SourceReply::Started { confirmed, snapshot })) => {
-                self.begin_task(now, offset, confirmed, snapshot)
+            (Phase::ReadingSlot(offset), Message::FromSource(SourceReply::Slot(slot))) => {
+                self.check_start(now, offset, slot, outbox)
             }
-            (Phase::Connecting(_), Message::FromSource(SourceReply::Refused)) => Phase::Failed { at: now },
-            (Phase::Running(mut task), Message::FromSource(SourceReply::Changes { transactions, reread })) => {
+            (
+                Phase::Connecting(offset),
+                Message::FromSource(SourceReply::Started {
+                    confirmed,
+                    snapshot,
+                }),
+            ) => self.begin_task(now, offset, confirmed, snapshot),
+            (Phase::Connecting(_), Message::FromSource(SourceReply::Refused)) => {
+                Phase::Failed { at: now }
+            }
+            (
+                Phase::Running(mut task),
+                Message::FromSource(SourceReply::Changes {
+                    transactions,
+                    reread,
+                }),
+            ) => {
                 self.take_changes(now, &mut task, &transactions, reread);
                 Phase::Running(task)
             }
-            (Phase::Running(_), Message::FromSource(SourceReply::Disconnected)) => Phase::Stopping { deadline: None, restarts: true },
-            (Phase::Running(_), Message::FromBroker(BrokerReply::Aborted)) => Phase::Booting { at: now + RESTART_DELAY },
+            (Phase::Running(_), Message::FromSource(SourceReply::Disconnected)) => {
+                Phase::Stopping {
+                    deadline: None,
+                    restarts: true,
+                }
+            }
+            (Phase::Running(_), Message::FromBroker(BrokerReply::Aborted)) => Phase::Booting {
+                at: now + RESTART_DELAY,
+            },
             (phase, Message::FromBroker(BrokerReply::Acknowledged)) => {
                 self.acknowledge();
                 phase
@@ -295,9 +451,14 @@ impl Node for Connector {
             Phase::Stopping { deadline, restarts } => {
                 let deadline = deadline.unwrap_or(now + STOP_TIMEOUT);
                 if now < deadline && (!self.broker.is_idle() || self.flush(now, outbox)) {
-                    Phase::Stopping { deadline: Some(deadline), restarts }
+                    Phase::Stopping {
+                        deadline: Some(deadline),
+                        restarts,
+                    }
                 } else if restarts {
-                    Phase::Booting { at: now + RESTART_DELAY }
+                    Phase::Booting {
+                        at: now + RESTART_DELAY,
+                    }
                 } else {
                     Phase::Down
                 }

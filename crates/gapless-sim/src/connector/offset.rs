@@ -25,7 +25,13 @@ pub struct Offset {
 
 impl Offset {
     pub fn edited_to(position: Position) -> Self {
-        Self { lsn: position, processed: Some(position), commit: Some(position), edited: true, ..Self::default() }
+        Self {
+            lsn: position,
+            processed: Some(position),
+            commit: Some(position),
+            edited: true,
+            ..Self::default()
+        }
     }
 
     /// Where a restart asks the server to stream from.

@@ -34,7 +34,10 @@ enum InFlight {
 
 impl Producer {
     pub fn starting(first_flush: Duration) -> Self {
-        Self { next_flush: first_flush, ..Self::default() }
+        Self {
+            next_flush: first_flush,
+            ..Self::default()
+        }
     }
 
     /// Whether the stored offset covers all that was sent.
@@ -58,8 +61,13 @@ impl Poison {
             return true;
         }
         let mut wanted = self.wanted.iter_mut();
-        let found = wanted.find(|(table, left, snapshots)| *table == row.table && *left > 0 && (*snapshots || row.op != Op::Read));
-        found.map(|(_, left, _)| *left -= 1).inspect(|()| self.rows.push(row)).is_some()
+        let found = wanted.find(|(table, left, snapshots)| {
+            *table == row.table && *left > 0 && (*snapshots || row.op != Op::Read)
+        });
+        found
+            .map(|(_, left, _)| *left -= 1)
+            .inspect(|()| self.rows.push(row))
+            .is_some()
     }
 }
 
@@ -68,8 +76,14 @@ impl Connector {
     pub(super) fn take_records(&mut self) -> Option<(Vec<Rc<Outgoing>>, Offset)> {
         let (mut records, mut offset) = (Vec::new(), None);
         while records.len() < MAX_BATCH_RECORDS && self.producer.paused_at.is_none() {
-            let Some(queued) = self.queue.records.pop_front() else { break };
-            self.producer.paused_at = self.awaited.iter().copied().find(|trigger| queued.ends(*trigger));
+            let Some(queued) = self.queue.records.pop_front() else {
+                break;
+            };
+            self.producer.paused_at = self
+                .awaited
+                .iter()
+                .copied()
+                .find(|trigger| queued.ends(*trigger));
             if !queued.record.row.is_some_and(|row| self.poison.drops(row)) {
                 records.push(Rc::new(queued.record));
             }
@@ -82,14 +96,26 @@ impl Connector {
         if !self.broker.is_idle() || self.producer.cut_off {
             return;
         }
-        if !torn && (now >= self.producer.next_flush || self.producer.paused_at.is_some()) && self.flush(now, outbox) {
+        if !torn
+            && (now >= self.producer.next_flush || self.producer.paused_at.is_some())
+            && self.flush(now, outbox)
+        {
             return;
         }
         if let Some((records, offset)) = self.take_records() {
             self.batches += 1;
             let transactional = self.layout.scenario.exactly_once().then(|| offset.clone());
-            let batch = Batch { number: self.batches, records, offset: transactional, torn };
-            self.broker.send(now, Message::ToBroker(BrokerRequest::Produce(Rc::new(batch))), outbox);
+            let batch = Batch {
+                number: self.batches,
+                records,
+                offset: transactional,
+                torn,
+            };
+            self.broker.send(
+                now,
+                Message::ToBroker(BrokerRequest::Produce(Rc::new(batch))),
+                outbox,
+            );
             self.producer.in_flight = Some(InFlight::Records(offset));
         }
     }
@@ -100,10 +126,18 @@ impl Connector {
         if now >= producer.next_flush {
             producer.next_flush = now + self.layout.scenario.pipeline.offset_flush_interval;
         }
-        let Some(offset) = producer.acknowledged.clone().filter(|_| producer.acknowledged != producer.stored) else {
+        let Some(offset) = producer
+            .acknowledged
+            .clone()
+            .filter(|_| producer.acknowledged != producer.stored)
+        else {
             return false;
         };
-        self.broker.send(now, Message::ToBroker(BrokerRequest::StoreOffset(offset.clone())), outbox);
+        self.broker.send(
+            now,
+            Message::ToBroker(BrokerRequest::StoreOffset(offset.clone())),
+            outbox,
+        );
         producer.in_flight = Some(InFlight::Flush(offset));
         true
     }

@@ -53,11 +53,29 @@ impl Queue {
         };
         let shape = |table: &gapless_scenario::Table| {
             let (schema, name) = table.name.split_once('.').unwrap_or_default();
-            let (id_type, value_column) = if table.kind == TableKind::Heartbeat { ("int32", "beat") } else { ("int64", "version") };
-            TableShape { schema: schema.into(), table: name.into(), id_type, value_column, keyed: table.kind != TableKind::Keyless }
+            let (id_type, value_column) = if table.kind == TableKind::Heartbeat {
+                ("int32", "beat")
+            } else {
+                ("int64", "version")
+            };
+            TableShape {
+                schema: schema.into(),
+                table: name.into(),
+                id_type,
+                value_column,
+                keyed: table.kind != TableKind::Keyless,
+            }
         };
         let shapes = layout.tables.iter().map(shape).collect();
-        Self { encoder, shapes, headers: Vec::new(), clock: Duration::ZERO, records: VecDeque::new(), total: 0, layout }
+        Self {
+            encoder,
+            shapes,
+            headers: Vec::new(),
+            clock: Duration::ZERO,
+            records: VecDeque::new(),
+            total: 0,
+            layout,
+        }
     }
 
     /// A task's `runId` is a UUID of version 7: its start time, then random bits.
@@ -66,7 +84,14 @@ impl Queue {
         let random_bits = random_bits & (0xfff << 64 | u128::from(u64::MAX >> 2));
         let run_id = (EPOCH + now).as_millis() << 80 | 7 << 76 | 2 << 62 | random_bits;
         if self.layout.behaviour.extended_headers {
-            self.headers = self.encoder.context_headers(self.layout.scenario.pipeline.debezium.at_least(3, 4, 0).then_some(run_id));
+            self.headers = self.encoder.context_headers(
+                self.layout
+                    .scenario
+                    .pipeline
+                    .debezium
+                    .at_least(3, 4, 0)
+                    .then_some(run_id),
+            );
         }
     }
 
@@ -77,26 +102,57 @@ impl Queue {
     }
 
     pub fn push(&mut self, topic: usize, raw: RawRecord, row: Option<Row>, offset: &Offset) {
-        let record = Outgoing { topic, raw, row, snapshot: None, ends_reread: false };
-        self.records.push_back(Queued { record, offset: offset.clone(), events: 0 });
+        let record = Outgoing {
+            topic,
+            raw,
+            row,
+            snapshot: None,
+            ends_reread: false,
+        };
+        self.records.push_back(Queued {
+            record,
+            offset: offset.clone(),
+            events: 0,
+        });
         self.total += 1;
     }
 
     /// Queues a data event and its tombstone, after the outbox router. `key_header` marks half of a key update.
-    pub fn push_event(&mut self, row: Row, event: &Event, key_header: Option<Header>, offset: &Offset) {
-        let Some(topic) = self.layout.table_topics[row.table] else { return };
-        let mut headers: Vec<Header> = key_header.into_iter().chain(self.headers.iter().cloned()).collect();
+    pub fn push_event(
+        &mut self,
+        row: Row,
+        event: &Event,
+        key_header: Option<Header>,
+        offset: &Offset,
+    ) {
+        let Some(topic) = self.layout.table_topics[row.table] else {
+            return;
+        };
+        let mut headers: Vec<Header> = key_header
+            .into_iter()
+            .chain(self.headers.iter().cloned())
+            .collect();
         if self.layout.tables[row.table].kind == TableKind::Outbox {
             if row.op == Op::Create {
                 headers.push(("id".into(), Some(row.id.to_string().into())));
-                let raw = RawRecord { headers, ..self.encoder.routed(row.id, outbox_aggregate(row.id).1) };
+                let raw = RawRecord {
+                    headers,
+                    ..self.encoder.routed(row.id, outbox_aggregate(row.id).1)
+                };
                 let is_first_type = outbox_aggregate(row.id).0 == outbox_aggregate(0).0;
                 self.push(topic + usize::from(!is_first_type), raw, Some(row), offset);
             }
             return;
         }
-        let raw = RawRecord { headers, ..self.encoder.event(&self.shapes[row.table], event) };
-        let tombstone = (row.op == Op::Delete && self.layout.behaviour.tombstones).then(|| RawRecord { value: None, ..raw.clone() });
+        let raw = RawRecord {
+            headers,
+            ..self.encoder.event(&self.shapes[row.table], event)
+        };
+        let tombstone =
+            (row.op == Op::Delete && self.layout.behaviour.tombstones).then(|| RawRecord {
+                value: None,
+                ..raw.clone()
+            });
         self.push(topic, raw, Some(row), offset);
         if let Some(tombstone) = tombstone {
             self.push(topic, tombstone, None, offset);

@@ -26,9 +26,16 @@ pub enum Part {
 
 impl Frame {
     pub fn all_of(transaction: &Rc<Transaction>) -> impl Iterator<Item = Self> {
-        let changes = (0..transaction.changes.len()).filter(|index| transaction.changes[*index].published);
-        let parts = [Part::Begin].into_iter().chain(changes.map(Part::Change)).chain([Part::Commit]);
-        parts.map(|part| Self { transaction: transaction.clone(), part })
+        let changes =
+            (0..transaction.changes.len()).filter(|index| transaction.changes[*index].published);
+        let parts = [Part::Begin]
+            .into_iter()
+            .chain(changes.map(Part::Change))
+            .chain([Part::Commit]);
+        parts.map(|part| Self {
+            transaction: transaction.clone(),
+            part,
+        })
     }
 
     pub fn lsn(&self) -> Position {
@@ -52,7 +59,9 @@ pub enum Resume {
 impl Resume {
     /// Says whether the first pass is over. It waits for as long as no message decides it.
     pub fn search(&mut self, frames: &VecDeque<Frame>, version: Version) -> bool {
-        let Self::Searching(stored) = self else { return true };
+        let Self::Searching(stored) = self else {
+            return true;
+        };
         let found = if version.at_least(3, 7, 0) {
             count_handled(stored, frames).map(Self::Counting)
         } else {

@@ -17,7 +17,9 @@ pub enum Style {
     /// Both hold the snapshot's index among the full ones.
     Initial(usize),
     Blocking(usize),
-    Incremental { whole_table: bool },
+    Incremental {
+        whole_table: bool,
+    },
 }
 
 pub struct SnapshotJob {
@@ -32,9 +34,21 @@ pub struct SnapshotJob {
 impl SnapshotJob {
     pub fn new(now: Duration, style: Style, reading: Reading, queue: &mut Queue) -> Self {
         let rows = reading.tables.iter().flat_map(|of| {
-            of.rows.iter().map(|&(id, version)| Row { table: of.table, op: Op::Read, id, version })
+            of.rows.iter().map(|&(id, version)| Row {
+                table: of.table,
+                op: Op::Read,
+                id,
+                version,
+            })
         });
-        Self { style, rows: rows.collect(), sent: 0, xid: reading.xid, began_at: now, wall_clock: queue.wall_clock(now) }
+        Self {
+            style,
+            rows: rows.collect(),
+            sent: 0,
+            xid: reading.xid,
+            began_at: now,
+            wall_clock: queue.wall_clock(now),
+        }
     }
 
     /// Queues the rows that are due, and says whether that was all. Streaming waits, so a chunk goes out at once.
@@ -44,7 +58,8 @@ impl SnapshotJob {
             _ => ((now - self.began_at).as_millis() * ROWS_PER_SECOND / 1000) as usize,
         };
         for index in self.sent..due.min(self.rows.len()) {
-            let (row, is_last, before) = (self.rows[index], index + 1 == self.rows.len(), queue.total);
+            let (row, is_last, before) =
+                (self.rows[index], index + 1 == self.rows.len(), queue.total);
             offset.snapshot_unfinished = matches!(self.style, Style::Initial(_)) && !is_last;
             let sent_time = queue.wall_clock(now);
             let (snapshot, source_time) = match self.style {
@@ -66,7 +81,8 @@ impl SnapshotJob {
             queue.push_event(row, &event, None, offset);
             if let Some(queued) = queue.records.back_mut() {
                 queued.record.snapshot = snapshot;
-                queued.record.ends_reread = is_last && self.style == Style::Incremental { whole_table: true };
+                queued.record.ends_reread =
+                    is_last && self.style == Style::Incremental { whole_table: true };
             }
             if snapshot.is_some() && index + 1 == self.rows.len() / 2 {
                 queue.mark(Trigger::MidSnapshot, before);

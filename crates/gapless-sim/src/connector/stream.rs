@@ -59,7 +59,10 @@ impl Connector {
             }
             task.snapshot = None;
         }
-        if task.resume.search(&task.frames, self.layout.scenario.pipeline.debezium) {
+        if task
+            .resume
+            .search(&task.frames, self.layout.scenario.pipeline.debezium)
+        {
             while let Some(frame) = task.frames.pop_front() {
                 task.has_received = true;
                 let dropped = task.resume.drops(&frame);
@@ -75,12 +78,18 @@ impl Connector {
     }
 
     fn heartbeat(&mut self, now: Duration, task: &mut Task) {
-        let (Some(topic), Some(interval)) = (self.layout.heartbeat_topic, self.layout.behaviour.heartbeat_interval) else {
+        let (Some(topic), Some(interval)) = (
+            self.layout.heartbeat_topic,
+            self.layout.behaviour.heartbeat_interval,
+        ) else {
             return;
         };
         if now >= task.next_heartbeat {
             task.next_heartbeat = now + interval;
-            let raw = self.queue.encoder.heartbeat((EPOCH + now).as_millis() as u64);
+            let raw = self
+                .queue
+                .encoder
+                .heartbeat((EPOCH + now).as_millis() as u64);
             self.queue.push(topic, raw, None, &task.offset);
             self.beat_is_due = self.layout.scenario.pipeline.heartbeat_table && !self.draining;
         }
@@ -88,18 +97,31 @@ impl Connector {
 
     /// Tells the oracle that rows were passed unsent, unless their transaction is known to be in Kafka.
     fn pass_over(&mut self, transaction: &Transaction) {
-        let skip = Stretch { from: Position(transaction.commit_lsn.0 - 1), to: transaction.commit_lsn };
+        let skip = Stretch {
+            from: Position(transaction.commit_lsn.0 - 1),
+            to: transaction.commit_lsn,
+        };
         if Some(skip.to) > self.reached && self.skips.last() != Some(&skip) {
             self.skips.push(skip);
         }
     }
 
     fn marker(&mut self, offset: &Offset, transaction: &Transaction, ends: bool) {
-        let Some(topic) = self.layout.transaction_topic else { return };
-        let named = self.layout.tables.iter().zip(&offset.counts).map(|(table, count)| (table.name.as_str(), *count));
+        let Some(topic) = self.layout.transaction_topic else {
+            return;
+        };
+        let named = self
+            .layout
+            .tables
+            .iter()
+            .zip(&offset.counts)
+            .map(|(table, count)| (table.name.as_str(), *count));
         let counts: Option<Vec<_>> = ends.then(|| named.filter(|(_, count)| *count > 0).collect());
         let time = (EPOCH + transaction.committed_at).as_millis() as u64;
-        let raw = self.queue.encoder.marker(transaction.xid, offset.lsn, counts.as_deref(), time);
+        let raw = self
+            .queue
+            .encoder
+            .marker(transaction.xid, offset.lsn, counts.as_deref(), time);
         self.queue.push(topic, raw, None, offset);
     }
 
@@ -108,7 +130,9 @@ impl Connector {
         (offset.lsn, offset.after_row, offset.rows_at_lsn) = (transaction.first_lsn, false, 0);
         task.queued_at_begin = self.queue.total;
         // From 3.6.1, a transaction that a restart cut in two keeps its counts and gets no second BEGIN.
-        if offset.transaction != Some(transaction.xid) || !self.layout.scenario.pipeline.debezium.at_least(3, 6, 1) {
+        if offset.transaction != Some(transaction.xid)
+            || !self.layout.scenario.pipeline.debezium.at_least(3, 6, 1)
+        {
             offset.transaction = Some(transaction.xid);
             offset.counts = self.layout.tables.iter().map(|_| 0).collect();
             self.marker(offset, transaction, false);
@@ -116,17 +140,31 @@ impl Connector {
     }
 
     fn change(&mut self, now: Duration, task: &mut Task, transaction: &Transaction, index: usize) {
-        let (change, offset, before) = (transaction.changes[index], &mut task.offset, self.queue.total);
-        let earlier_at_lsn = index - transaction.changes.partition_point(|other| other.lsn < change.lsn);
+        let (change, offset, before) = (
+            transaction.changes[index],
+            &mut task.offset,
+            self.queue.total,
+        );
+        let earlier_at_lsn = index
+            - transaction
+                .changes
+                .partition_point(|other| other.lsn < change.lsn);
         (offset.lsn, offset.processed) = (change.lsn, Some(change.lsn));
         (offset.after_row, offset.rows_at_lsn) = (true, earlier_at_lsn + 1);
         if self.silent_skips > 0 {
             self.pass_over(transaction);
         }
         let layout = self.layout.clone();
-        let skipped = layout.behaviour.skipped_operations.as_deref().unwrap_or(&[Op::Truncate]);
+        let skipped = layout
+            .behaviour
+            .skipped_operations
+            .as_deref()
+            .unwrap_or(&[Op::Truncate]);
         let sent = layout.tables[change.table].captured && self.silent_skips == 0;
-        for row in change.rows(transaction.xid).filter(|row| sent && !skipped.contains(&row.op)) {
+        for row in change
+            .rows(transaction.xid)
+            .filter(|row| sent && !skipped.contains(&row.op))
+        {
             offset.counts[row.table] += 1;
             let event = Event {
                 op: row.op,
@@ -136,22 +174,30 @@ impl Connector {
                 previous_commit: offset.commit,
                 lsn: change.lsn,
                 xid: transaction.xid,
-                orders: layout.transaction_topic.map(|_| (offset.counts.iter().sum(), offset.counts[row.table])),
+                orders: layout
+                    .transaction_topic
+                    .map(|_| (offset.counts.iter().sum(), offset.counts[row.table])),
                 source_time_microseconds: (EPOCH + transaction.committed_at).as_micros() as u64,
                 sent_time_nanoseconds: self.queue.wall_clock(now).as_nanos() as u64,
             };
             let other_key = match change.edit {
-                Edit::KeyUpdate { .. } if row.op == Op::Delete => Some(("__debezium.newkey", change.id)),
+                Edit::KeyUpdate { .. } if row.op == Op::Delete => {
+                    Some(("__debezium.newkey", change.id))
+                }
                 Edit::KeyUpdate { old_id } => Some(("__debezium.oldkey", old_id)),
                 _ => None,
             };
-            let header = other_key.map(|(name, id)| (name.into(), Some(format!(r#"{{"id":{id}}}"#).into())));
+            let header =
+                other_key.map(|(name, id)| (name.into(), Some(format!(r#"{{"id":{id}}}"#).into())));
             self.queue.push_event(row, &event, header, offset);
             if other_key.is_some() && row.op == Op::Delete {
                 self.queue.mark(Trigger::MidKeyUpdate, before);
             }
         }
-        if let Some(next) = transaction.changes[index + 1..].iter().find(|next| next.published) {
+        if let Some(next) = transaction.changes[index + 1..]
+            .iter()
+            .find(|next| next.published)
+        {
             self.queue.mark(Trigger::MidTransaction, before);
             if next.lsn == change.lsn {
                 self.queue.mark(Trigger::MidCopy, before);
@@ -160,13 +206,25 @@ impl Connector {
         self.heartbeat(now, task);
     }
 
-    fn commit(&mut self, now: Duration, task: &mut Task, transaction: &Transaction, filtered: bool) {
+    fn commit(
+        &mut self,
+        now: Duration,
+        task: &mut Task,
+        transaction: &Transaction,
+        filtered: bool,
+    ) {
         let (lsn, offset) = (transaction.commit_lsn, &mut task.offset);
-        (offset.lsn, offset.processed, offset.commit, offset.after_row) = (lsn, Some(lsn), Some(lsn), false);
+        (
+            offset.lsn,
+            offset.processed,
+            offset.commit,
+            offset.after_row,
+        ) = (lsn, Some(lsn), Some(lsn), false);
         self.heartbeat(now, task);
         self.marker(&task.offset, transaction, true);
         task.offset.transaction = None;
         self.queue.mark(Trigger::Commit, task.queued_at_begin);
-        task.signals.extend(transaction.signal.clone().filter(|_| !filtered));
+        task.signals
+            .extend(transaction.signal.clone().filter(|_| !filtered));
     }
 }

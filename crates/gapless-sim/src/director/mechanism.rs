@@ -23,7 +23,10 @@ fn table(fault: &Fault, layout: &Layout) -> usize {
 
 /// None for a table that is not captured.
 fn place(fault: &Fault, layout: &Layout) -> Option<Place> {
-    Some(Place { topic: layout.table_topics[table(fault, layout)]?, partition: fault.partition.unwrap_or(0) as usize })
+    Some(Place {
+        topic: layout.table_topics[table(fault, layout)]?,
+        partition: fault.partition.unwrap_or(0) as usize,
+    })
 }
 
 fn ends(fault: &Fault) -> (Host, Host) {
@@ -41,10 +44,14 @@ pub fn begin(fault: &Fault, now: Duration, layout: &Layout, world: &World) -> Op
     let (mut kafka, mut watcher) = (world.kafka.borrow_mut(), world.watcher.borrow_mut());
     let until = now + fault.length();
     match fault.kind {
-        ConnectorRestart | OffsetAhead | SlotAdvanced | SlotDropped | SnapshotHandoffGap => connector.stop(),
+        ConnectorRestart | OffsetAhead | SlotAdvanced | SlotDropped | SnapshotHandoffGap => {
+            connector.stop()
+        }
         ConnectorCrash | SnapshotInterrupted => connector.kill(),
         ZombieTask => connector.cut_off(),
-        ValidatorCrash if fault.on == Some(Trigger::Checkpoint) => watcher.dies_in_checkpoint = true,
+        ValidatorCrash if fault.on == Some(Trigger::Checkpoint) => {
+            watcher.dies_in_checkpoint = true
+        }
         ValidatorCrash => watcher.kill(),
         BrokerRestart => kafka.up = false,
         SourceRestart => postgres.shut_down(),
@@ -63,30 +70,52 @@ pub fn begin(fault: &Fault, now: Duration, layout: &Layout, world: &World) -> Op
                 _ => {}
             }
         }
-        NetworkStall => world.sim.hold(ends(fault).0.address(), ends(fault).1.address()),
+        NetworkStall => world
+            .sim
+            .hold(ends(fault).0.address(), ends(fault).1.address()),
         PartitionLag | RetentionExpired | Compaction => kafka.stall(place(fault, layout)?, until),
         ProducerRetry => kafka.loses_acknowledgement = true,
         AbortedBatch => kafka.aborts_batch = true,
-        UncleanElection => kafka.discard_tail(place(fault, layout)?, fault.count.unwrap_or(5) as usize).then_some(())?,
-        PartitionsAdded => kafka.add_partitions(place(fault, layout)?.topic, fault.count.unwrap_or(1)),
+        UncleanElection => kafka
+            .discard_tail(place(fault, layout)?, fault.count.unwrap_or(5) as usize)
+            .then_some(())?,
+        PartitionsAdded => {
+            kafka.add_partitions(place(fault, layout)?.topic, fault.count.unwrap_or(1))
+        }
         SnapshotHandoffReplay => connector.snapshot_delay = Some(fault.length()),
         SilentSkip => connector.silent_skips += 1,
         RecordDropped => {
             let in_snapshot = fault.on == Some(Trigger::MidSnapshot);
-            connector.poison.wanted.push((table(fault, layout), fault.count.unwrap_or(1), in_snapshot));
+            connector.poison.wanted.push((
+                table(fault, layout),
+                fault.count.unwrap_or(1),
+                in_snapshot,
+            ));
         }
         Resnapshot => {
             place(fault, layout)?;
-            postgres.database.signal(now, Signal { table: table(fault, layout), ids: None, blocking: fault.blocking });
+            postgres.database.signal(
+                now,
+                Signal {
+                    table: table(fault, layout),
+                    ids: None,
+                    blocking: fault.blocking,
+                },
+            );
         }
         TableUnpublished => postgres.database.unpublished[table(fault, layout)] += 1,
         // These are part of the workload.
         IdleTable | Truncate | SlotInvalidated => {}
     }
     Some(match fault.kind {
-        ZombieTask => Stage::Buffering { until: now + ZOMBIE_BUFFERS_FOR },
+        ZombieTask => Stage::Buffering {
+            until: now + ZOMBIE_BUFFERS_FOR,
+        },
         kind if kind == ValidatorCrash || super::takes_worker(kind) => Stage::GoingDown,
-        _ => Stage::Active { until, zombie_records: Vec::new() },
+        _ => Stage::Active {
+            until,
+            zombie_records: Vec::new(),
+        },
     })
 }
 
@@ -103,21 +132,34 @@ pub fn went_down(fault: &Fault, world: &World) -> bool {
     true
 }
 
-pub fn end(fault: &Fault, now: Duration, zombie_records: &[Rc<Outgoing>], layout: &Layout, world: &World) {
+pub fn end(
+    fault: &Fault,
+    now: Duration,
+    zombie_records: &[Rc<Outgoing>],
+    layout: &Layout,
+    world: &World,
+) {
     let (mut postgres, mut connector) = (world.postgres.borrow_mut(), world.connector.borrow_mut());
     let mut kafka = world.kafka.borrow_mut();
     let wal = postgres.database.wal;
     match (fault.kind, place(fault, layout)) {
         (OffsetAhead, _) => kafka.stored_offset = Some(Offset::edited_to(wal)),
         // `restart_lsn` stays behind, as it does under an open transaction, so the start-up check passes.
-        (SlotAdvanced, _) => postgres.connector_slot.iter_mut().for_each(|slot| slot.confirmed = wal),
-        (SnapshotHandoffGap, _) => (kafka.stored_offset, connector.snapshot_mode) = (None, SnapshotMode::NoData),
+        (SlotAdvanced, _) => postgres
+            .connector_slot
+            .iter_mut()
+            .for_each(|slot| slot.confirmed = wal),
+        (SnapshotHandoffGap, _) => {
+            (kafka.stored_offset, connector.snapshot_mode) = (None, SnapshotMode::NoData)
+        }
         (ZombieTask, _) => return kafka.accept_from_zombie(now, zombie_records),
         (ValidatorCrash, _) => world.watcher.borrow_mut().restart(now),
         (BrokerRestart, _) => kafka.up = true,
         (SourceRestart | SourceFailover, _) => postgres.start(now),
         (WitnessLost, _) => postgres.witness_barred = false,
-        (NetworkStall, _) => world.sim.release(ends(fault).0.address(), ends(fault).1.address()),
+        (NetworkStall, _) => world
+            .sim
+            .release(ends(fault).0.address(), ends(fault).1.address()),
         (RetentionExpired, Some(place)) => kafka.expire(place, now - fault.length() / 4),
         (Compaction, Some(place)) => kafka.compact(place),
         (SilentSkip, _) => connector.silent_skips -= 1,

@@ -32,8 +32,13 @@ enum Stage {
     /// The host is on its way down. The fault's length counts from when it is.
     GoingDown,
     /// A zombie is buffering, and will be replaced.
-    Buffering { until: Duration },
-    Active { until: Duration, zombie_records: Vec<Rc<Outgoing>> },
+    Buffering {
+        until: Duration,
+    },
+    Active {
+        until: Duration,
+        zombie_records: Vec<Rc<Outgoing>>,
+    },
     Over,
 }
 
@@ -51,7 +56,14 @@ fn takes_worker(kind: FaultKind) -> bool {
     use FaultKind::*;
     matches!(
         kind,
-        ConnectorRestart | ConnectorCrash | OffsetAhead | SlotAdvanced | SlotDropped | SnapshotHandoffGap | SnapshotInterrupted | ZombieTask
+        ConnectorRestart
+            | ConnectorCrash
+            | OffsetAhead
+            | SlotAdvanced
+            | SlotDropped
+            | SnapshotHandoffGap
+            | SnapshotInterrupted
+            | ZombieTask
     )
 }
 
@@ -60,18 +72,31 @@ impl Director {
         let staged = |fault: &Fault| {
             let mut fault = fault.clone();
             match fault.kind {
-                FaultKind::SnapshotInterrupted => (fault.at, fault.on) = (Duration::ZERO, Some(Trigger::MidSnapshot)),
-                FaultKind::SnapshotHandoffGap | FaultKind::SnapshotHandoffReplay => fault.at = Duration::ZERO,
+                FaultKind::SnapshotInterrupted => {
+                    (fault.at, fault.on) = (Duration::ZERO, Some(Trigger::MidSnapshot))
+                }
+                FaultKind::SnapshotHandoffGap | FaultKind::SnapshotHandoffReplay => {
+                    fault.at = Duration::ZERO
+                }
                 _ => {}
             }
             (fault, Stage::Waiting)
         };
         let faults = layout.scenario.faults.iter().map(staged).collect();
-        Self { layout, faults, fired: Vec::new(), healed_at: None, last_trouble: Duration::ZERO }
+        Self {
+            layout,
+            faults,
+            fired: Vec::new(),
+            healed_at: None,
+            last_trouble: Duration::ZERO,
+        }
     }
 
     fn under_way(&self) -> impl Iterator<Item = (&Fault, &Stage)> {
-        let started = self.faults.iter().filter(|(_, stage)| !matches!(stage, Stage::Waiting | Stage::Over));
+        let started = self
+            .faults
+            .iter()
+            .filter(|(_, stage)| !matches!(stage, Stage::Waiting | Stage::Over));
         started.map(|(fault, stage)| (fault, stage))
     }
 
@@ -86,9 +111,14 @@ impl Director {
             let (fault, stage) = &self.faults[index];
             if !matches!(stage, Stage::Waiting) {
                 self.advance(index, now, world);
-            } else if fault.at <= now && now < self.layout.scenario.duration && self.is_unobstructed(fault) {
+            } else if fault.at <= now
+                && now < self.layout.scenario.duration
+                && self.is_unobstructed(fault)
+            {
                 match fault.on.filter(|trigger| *trigger != Trigger::Checkpoint) {
-                    Some(trigger) if event.take_if(|event| *event == trigger).is_none() => awaited.push(trigger),
+                    Some(trigger) if event.take_if(|event| *event == trigger).is_none() => {
+                        awaited.push(trigger)
+                    }
                     None if !Self::is_ready(fault, world) => {}
                     _ => self.fire(index, now, world),
                 }
@@ -106,14 +136,17 @@ impl Director {
     /// Two faults cannot hold the same host or link at once.
     fn is_unobstructed(&self, fault: &Fault) -> bool {
         use FaultKind::*;
-        self.under_way().all(|(other, stage)| match (fault.kind, other.kind) {
-            (kind, ZombieTask) if takes_worker(kind) => matches!(stage, Stage::Active { .. }),
-            (kind, other) if takes_worker(kind) => !takes_worker(other),
-            (SourceRestart | SourceFailover, SourceRestart | SourceFailover) => false,
-            (NetworkStall, NetworkStall) => fault.link.unwrap_or_default() != other.link.unwrap_or_default(),
-            (BrokerRestart | ValidatorCrash | WitnessLost, other) => other != fault.kind,
-            _ => true,
-        })
+        self.under_way()
+            .all(|(other, stage)| match (fault.kind, other.kind) {
+                (kind, ZombieTask) if takes_worker(kind) => matches!(stage, Stage::Active { .. }),
+                (kind, other) if takes_worker(kind) => !takes_worker(other),
+                (SourceRestart | SourceFailover, SourceRestart | SourceFailover) => false,
+                (NetworkStall, NetworkStall) => {
+                    fault.link.unwrap_or_default() != other.link.unwrap_or_default()
+                }
+                (BrokerRestart | ValidatorCrash | WitnessLost, other) => other != fault.kind,
+                _ => true,
+            })
     }
 
     fn is_ready(fault: &Fault, world: &World) -> bool {
@@ -133,8 +166,17 @@ impl Director {
         let (fault, stage) = &mut self.faults[index];
         if let Some(next) = mechanism::begin(fault, now, &self.layout, world) {
             *stage = next;
-            self.fired.push(Fired { index, kind: fault.kind, at: now, until: now });
-            world.watcher.borrow_mut().trace.note(now, Entry::Fault(fault.kind));
+            self.fired.push(Fired {
+                index,
+                kind: fault.kind,
+                at: now,
+                until: now,
+            });
+            world
+                .watcher
+                .borrow_mut()
+                .trace
+                .note(now, Entry::Fault(fault.kind));
         }
     }
 
@@ -142,14 +184,28 @@ impl Director {
         let (fault, stage) = &mut self.faults[index];
         let until = now + fault.length();
         match stage {
-            Stage::GoingDown if mechanism::went_down(fault, world) => *stage = Stage::Active { until, zombie_records: Vec::new() },
-            Stage::Buffering { until: replaced_at } if *replaced_at <= now => {
-                *stage = Stage::Active { until, zombie_records: world.connector.borrow_mut().replace(now) };
+            Stage::GoingDown if mechanism::went_down(fault, world) => {
+                *stage = Stage::Active {
+                    until,
+                    zombie_records: Vec::new(),
+                }
             }
-            Stage::Active { until, zombie_records } if *until <= now => {
+            Stage::Buffering { until: replaced_at } if *replaced_at <= now => {
+                *stage = Stage::Active {
+                    until,
+                    zombie_records: world.connector.borrow_mut().replace(now),
+                };
+            }
+            Stage::Active {
+                until,
+                zombie_records,
+            } if *until <= now => {
                 mechanism::end(fault, now, zombie_records, &self.layout, world);
                 *stage = Stage::Over;
-                self.fired.iter_mut().filter(|fired| fired.index == index).for_each(|fired| fired.until = now);
+                self.fired
+                    .iter_mut()
+                    .filter(|fired| fired.index == index)
+                    .for_each(|fired| fired.until = now);
             }
             _ => {}
         }
@@ -157,13 +213,24 @@ impl Director {
 
     /// Does what people do when the task will not start: drops the slot, resets the offset, and skips the snapshot.
     fn operate(&mut self, now: Duration, world: &mut World) {
-        if self.under_way().any(|(fault, _)| takes_worker(fault.kind) || fault.kind == FaultKind::SlotInvalidated) {
+        if self
+            .under_way()
+            .any(|(fault, _)| takes_worker(fault.kind) || fault.kind == FaultKind::SlotInvalidated)
+        {
             self.last_trouble = now;
         }
         let mut connector = world.connector.borrow_mut();
-        if connector.failed_at().is_some_and(|at| now >= at.max(self.last_trouble) + OPERATOR_DELAY) {
+        if connector
+            .failed_at()
+            .is_some_and(|at| now >= at.max(self.last_trouble) + OPERATOR_DELAY)
+        {
             world.postgres.borrow_mut().connector_slot = None;
-            let had_snapshot = world.kafka.borrow_mut().stored_offset.take().is_some_and(|offset| !offset.snapshot_unfinished);
+            let had_snapshot = world
+                .kafka
+                .borrow_mut()
+                .stored_offset
+                .take()
+                .is_some_and(|offset| !offset.snapshot_unfinished);
             if had_snapshot && connector.snapshot_mode == SnapshotMode::Initial {
                 connector.snapshot_mode = SnapshotMode::NoData;
             }

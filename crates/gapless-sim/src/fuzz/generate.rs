@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use gapless_scenario::{
-    Expect, Fault, FaultKind, Link, Mix, Pipeline, Property, Random, Scenario, Table, TableKind, Trigger, ValidatorSetup,
-    Version, Witness, random_stream,
+    Expect, Fault, FaultKind, Link, Mix, Pipeline, Property, Random, Scenario, Table, TableKind,
+    Trigger, ValidatorSetup, Version, Witness, random_stream,
 };
 use rand::Rng;
 use rand::seq::IndexedRandom;
@@ -30,7 +30,14 @@ pub struct Focus {
 
 impl Default for Focus {
     fn default() -> Self {
-        Self { faults: FaultKind::ALL.to_vec(), debezium: None, connector: None, heartbeat_table: None, exactly_once: None, source_log: None }
+        Self {
+            faults: FaultKind::ALL.to_vec(),
+            debezium: None,
+            connector: None,
+            heartbeat_table: None,
+            exactly_once: None,
+            source_log: None,
+        }
     }
 }
 
@@ -45,7 +52,15 @@ fn milliseconds(random: &mut Random, low: u64, high: u64) -> Duration {
 pub fn generate(seed: u64, focus: &Focus) -> Scenario {
     let random = &mut random_stream(seed, "scenario");
     let source_log = focus.source_log.unwrap_or(random.random_bool(0.8));
-    let versions = [(3, 1, 3), (3, 3, 2), (3, 6, 0), (3, 6, 3), (3, 6, 3), (3, 7, 0), (3, 7, 0)];
+    let versions = [
+        (3, 1, 3),
+        (3, 3, 2),
+        (3, 6, 0),
+        (3, 6, 3),
+        (3, 6, 3),
+        (3, 7, 0),
+        (3, 7, 0),
+    ];
     let (major, minor, patch) = pick(random, &versions);
     let mut scenario = Scenario {
         name: format!("Generated from seed {seed}"),
@@ -75,15 +90,24 @@ pub fn generate(seed: u64, focus: &Focus) -> Scenario {
         faults: Vec::new(),
         validator: ValidatorSetup {
             source_log,
-            witness: if random.random_bool(0.15) { Witness::Temporary } else { Witness::Lasting },
+            witness: if random.random_bool(0.15) {
+                Witness::Temporary
+            } else {
+                Witness::Lasting
+            },
             repair: source_log && random.random_bool(0.1),
-            gate_at: (source_log && random.random_bool(0.1)).then(|| milliseconds(random, 1000, 18_000)),
+            gate_at: (source_log && random.random_bool(0.1))
+                .then(|| milliseconds(random, 1000, 18_000)),
             deadline: Duration::from_secs(3),
         },
         expect: Expect::default(),
     };
     for _ in 0..pick(random, &[0, 1, 1, 1, 2, 2, 2, 3, 3, 4, 6]) {
-        if let Some(kind) = focus.faults.choose(random).filter(|kind| fits(**kind, &scenario)) {
+        if let Some(kind) = focus
+            .faults
+            .choose(random)
+            .filter(|kind| fits(**kind, &scenario))
+        {
             scenario.faults.push(fault(*kind, &scenario, random));
         }
     }
@@ -97,7 +121,9 @@ fn fits(kind: FaultKind, scenario: &Scenario) -> bool {
         // Transaction markers leave holes in the offsets, and in a compacted topic any hole may have been a change.
         FaultKind::Compaction => !scenario.exactly_once(),
         FaultKind::AbortedBatch => !scenario.has_fault(FaultKind::Compaction),
-        FaultKind::SnapshotHandoffGap | FaultKind::SnapshotHandoffReplay => !scenario.has_fault(kind),
+        FaultKind::SnapshotHandoffGap | FaultKind::SnapshotHandoffReplay => {
+            !scenario.has_fault(kind)
+        }
         _ => true,
     }
 }
@@ -106,18 +132,38 @@ fn connector(random: &mut Random) -> BTreeMap<String, Property> {
     let text = |value: &str| Property::Text(value.into());
     let choices = [
         ("provide.transaction.metadata", 0.6, Property::Switch(true)),
-        ("heartbeat.interval.ms", 0.5, Property::Number(pick(random, &[500, 1000, 3000]))),
+        (
+            "heartbeat.interval.ms",
+            0.5,
+            Property::Number(pick(random, &[500, 1000, 3000])),
+        ),
         ("tombstones.on.delete", 0.3, Property::Switch(false)),
         ("extended.headers.enabled", 0.1, Property::Switch(false)),
         ("key.converter.schemas.enable", 0.1, Property::Switch(true)),
-        ("value.converter.schemas.enable", 0.03, Property::Switch(true)),
-        ("skipped.operations", 0.25, text(pick(random, &["none", "none", "none", "t", "d,t"]))),
-        ("snapshot.mode", 0.2, text(pick(random, &["always", "no_data", "when_needed"]))),
+        (
+            "value.converter.schemas.enable",
+            0.03,
+            Property::Switch(true),
+        ),
+        (
+            "skipped.operations",
+            0.25,
+            text(pick(random, &["none", "none", "none", "t", "d,t"])),
+        ),
+        (
+            "snapshot.mode",
+            0.2,
+            text(pick(random, &["always", "no_data", "when_needed"])),
+        ),
         ("publication.autocreate.mode", 0.3, text("all_tables")),
         ("offset.mismatch.strategy", 0.1, text("trust_slot")),
     ];
-    let chosen = choices.into_iter().filter(|(_, share, _)| random.random_bool(*share));
-    chosen.map(|(name, _, value)| (name.to_owned(), value)).collect()
+    let chosen = choices
+        .into_iter()
+        .filter(|(_, share, _)| random.random_bool(*share));
+    chosen
+        .map(|(name, _, value)| (name.to_owned(), value))
+        .collect()
 }
 
 fn tables(random: &mut Random) -> Vec<Table> {
@@ -131,11 +177,19 @@ fn tables(random: &mut Random) -> Vec<Table> {
     let mut tables = Vec::new();
     for (name, share, kind, captured) in candidates {
         if random.random_bool(share) {
-            let rates: &[f64] = if tables.is_empty() { &[2.0, 4.0, 8.0] } else { &[0.0, 0.5, 2.0, 4.0] };
+            let rates: &[f64] = if tables.is_empty() {
+                &[2.0, 4.0, 8.0]
+            } else {
+                &[0.0, 0.5, 2.0, 4.0]
+            };
             tables.push(Table {
                 kind,
                 captured,
-                rows: if kind == TableKind::Outbox { 0 } else { pick(random, &[0, 1, 4, 12, 12, 40]) },
+                rows: if kind == TableKind::Outbox {
+                    0
+                } else {
+                    pick(random, &[0, 1, 4, 12, 12, 40])
+                },
                 writes_per_second: pick(random, rates),
                 partitions: pick(random, &[1, 2, 3, 6]),
                 ..Table::new(name)
@@ -152,24 +206,63 @@ fn fault(kind: FaultKind, scenario: &Scenario, random: &mut Random) -> Fault {
         fault.down_for = Some(milliseconds(random, 100, LONGEST_FAULT_MS));
     }
     if kind.takes("on") && random.random_bool(0.4) {
-        let trigger = match pick(random, &[Trigger::MidTransaction, Trigger::MidCopy, Trigger::MidKeyUpdate, Trigger::Commit, Trigger::MidSnapshot]) {
+        let trigger = match pick(
+            random,
+            &[
+                Trigger::MidTransaction,
+                Trigger::MidCopy,
+                Trigger::MidKeyUpdate,
+                Trigger::Commit,
+                Trigger::MidSnapshot,
+            ],
+        ) {
             _ if kind == ValidatorCrash => Trigger::Checkpoint,
             // An operator who moves an offset or a slot does so for a connector that streams.
-            Trigger::MidSnapshot if matches!(kind, OffsetAhead | SlotAdvanced | ZombieTask | Resnapshot) => Trigger::Commit,
+            Trigger::MidSnapshot
+                if matches!(kind, OffsetAhead | SlotAdvanced | ZombieTask | Resnapshot) =>
+            {
+                Trigger::Commit
+            }
             trigger => trigger,
         };
         fault.on = Some(trigger);
     }
-    if fault.on == Some(Trigger::MidSnapshot) || matches!(kind, SnapshotHandoffGap | SnapshotHandoffReplay | SnapshotInterrupted) {
+    if fault.on == Some(Trigger::MidSnapshot)
+        || matches!(
+            kind,
+            SnapshotHandoffGap | SnapshotHandoffReplay | SnapshotInterrupted
+        )
+    {
         fault.at = Duration::ZERO;
     }
-    let rereadable = |table: &&Table| table.captured && (table.kind == TableKind::Keyed || !matches!(kind, Resnapshot | Truncate));
-    let table = pick(random, &scenario.tables.iter().filter(rereadable).collect::<Vec<_>>());
-    fault.table = (kind.takes("table") && (kind != IdleTable || random.random())).then(|| table.name.clone());
-    fault.partition = kind.takes("partition").then(|| random.random_range(0..table.partitions));
-    fault.count = (kind.takes("count") && kind != SlotInvalidated).then(|| random.random_range(1..=4));
+    let rereadable = |table: &&Table| {
+        table.captured && (table.kind == TableKind::Keyed || !matches!(kind, Resnapshot | Truncate))
+    };
+    let table = pick(
+        random,
+        &scenario
+            .tables
+            .iter()
+            .filter(rereadable)
+            .collect::<Vec<_>>(),
+    );
+    fault.table =
+        (kind.takes("table") && (kind != IdleTable || random.random())).then(|| table.name.clone());
+    fault.partition = kind
+        .takes("partition")
+        .then(|| random.random_range(0..table.partitions));
+    fault.count =
+        (kind.takes("count") && kind != SlotInvalidated).then(|| random.random_range(1..=4));
     if kind == NetworkStall {
-        fault.link = Some(pick(random, &[Link::ConnectorSource, Link::ConnectorBroker, Link::ValidatorSource, Link::ValidatorBroker]));
+        fault.link = Some(pick(
+            random,
+            &[
+                Link::ConnectorSource,
+                Link::ConnectorBroker,
+                Link::ValidatorSource,
+                Link::ValidatorBroker,
+            ],
+        ));
         fault.breaks = random.random();
     }
     fault.blocking = kind == Resnapshot && random.random_bool(0.4);

@@ -83,17 +83,33 @@ impl Campaign {
     /// The scenario of the run with this number.
     pub fn scenario(&self, run: u64) -> Scenario {
         // 48 bits survive TOML and any JSON reader.
-        generate(xxhash_rust::xxh3::xxh3_64_with_seed(&run.to_le_bytes(), self.seed) >> 16, &self.focus)
+        generate(
+            xxhash_rust::xxh3::xxh3_64_with_seed(&run.to_le_bytes(), self.seed) >> 16,
+            &self.focus,
+        )
     }
 
     /// Plays the numbered runs. `goes_on` hears of progress, and can stop the campaign early.
-    pub fn run(&self, runs: impl Iterator<Item = u64>, player: &impl Player, mut goes_on: impl FnMut(&Tally) -> bool) -> Tally {
-        let mut tally = Tally { faults: self.focus.faults.iter().map(|kind| (*kind, 0)).collect(), ..Tally::default() };
+    pub fn run(
+        &self,
+        runs: impl Iterator<Item = u64>,
+        player: &impl Player,
+        mut goes_on: impl FnMut(&Tally) -> bool,
+    ) -> Tally {
+        let mut tally = Tally {
+            faults: self.focus.faults.iter().map(|kind| (*kind, 0)).collect(),
+            ..Tally::default()
+        };
         let mut runs = runs.zip((0..).map(|played: u64| played.is_multiple_of(REPEAT_EVERY)));
         let mut per_thread = 1;
         loop {
-            let batch: Vec<(u64, bool)> = runs.by_ref().take(per_thread * rayon::current_num_threads()).collect();
-            let trials = parallel_map(&batch, |(run, repeats)| self.try_one(self.scenario(*run), *repeats, player));
+            let batch: Vec<(u64, bool)> = runs
+                .by_ref()
+                .take(per_thread * rayon::current_num_threads())
+                .collect();
+            let trials = parallel_map(&batch, |(run, repeats)| {
+                self.try_one(self.scenario(*run), *repeats, player)
+            });
             tally.repeated += batch.iter().filter(|(_, repeats)| *repeats).count() as u64;
             trials.into_iter().for_each(|trial| tally.add(trial));
             per_thread = RUNS_PER_THREAD.min(2 * per_thread);
@@ -106,46 +122,99 @@ impl Campaign {
     fn try_one(&self, scenario: Scenario, repeats: bool, player: &impl Player) -> Trial {
         let outcome = match guarded(player, &scenario) {
             Ok(outcome) => outcome,
-            Err(error) => return Trial { scenario, symptoms: vec![(Symptom::Error, error.to_string())], fired: Vec::new(), has_loss: false },
+            Err(error) => {
+                return Trial {
+                    scenario,
+                    symptoms: vec![(Symptom::Error, error.to_string())],
+                    fired: Vec::new(),
+                    has_loss: false,
+                };
+            }
         };
         let violations = outcome.judgement.violations.iter();
-        let mut symptoms: Vec<_> = violations.map(|broken| (Symptom::Broke(broken.rule), broken.to_string())).collect();
-        if repeats && !guarded(player, &scenario).is_ok_and(|again| again.trace_hash == outcome.trace_hash) {
-            symptoms.push((Symptom::NotRepeatable, "a second run gave another trace".into()));
+        let mut symptoms: Vec<_> = violations
+            .map(|broken| (Symptom::Broke(broken.rule), broken.to_string()))
+            .collect();
+        if repeats
+            && !guarded(player, &scenario).is_ok_and(|again| again.trace_hash == outcome.trace_hash)
+        {
+            symptoms.push((
+                Symptom::NotRepeatable,
+                "a second run gave another trace".into(),
+            ));
         }
-        let causes = if self.finds_loss { LossCause::of(&outcome) } else { BTreeSet::new() };
-        symptoms.extend(causes.into_iter().map(|cause| (Symptom::Loss(cause), format!("lost: {}", outcome.judgement.lost))));
-        Trial { scenario, symptoms, fired: outcome.faults.iter().map(|fired| fired.kind).collect(), has_loss: outcome.judgement.has_loss() }
+        let causes = if self.finds_loss {
+            LossCause::of(&outcome)
+        } else {
+            BTreeSet::new()
+        };
+        symptoms.extend(causes.into_iter().map(|cause| {
+            (
+                Symptom::Loss(cause),
+                format!("lost: {}", outcome.judgement.lost),
+            )
+        }));
+        Trial {
+            scenario,
+            symptoms,
+            fired: outcome.faults.iter().map(|fired| fired.kind).collect(),
+            has_loss: outcome.judgement.has_loss(),
+        }
     }
 
     /// The smallest scenario found that has the same symptom.
     pub fn shrink(&self, specimen: &Specimen, player: &impl Player) -> Specimen {
         let (symptom, mut detail) = (specimen.symptom, specimen.detail.clone());
         let scenario = shrink(&specimen.scenario, |candidate| {
-            let keeps_config = self.focus.connector.as_ref().is_none_or(|given| *given == candidate.connector);
-            let shown = keeps_config.then(|| self.try_one(candidate.clone(), symptom == Symptom::NotRepeatable, player));
-            let found = shown.and_then(|trial| trial.symptoms.into_iter().find(|(shown, _)| *shown == symptom));
+            let keeps_config = self
+                .focus
+                .connector
+                .as_ref()
+                .is_none_or(|given| *given == candidate.connector);
+            let shown = keeps_config.then(|| {
+                self.try_one(candidate.clone(), symptom == Symptom::NotRepeatable, player)
+            });
+            let found = shown.and_then(|trial| {
+                trial
+                    .symptoms
+                    .into_iter()
+                    .find(|(shown, _)| *shown == symptom)
+            });
             found.map(|(_, smaller)| detail = smaller).is_some()
         });
-        Specimen { symptom, scenario, detail }
+        Specimen {
+            symptom,
+            scenario,
+            detail,
+        }
     }
 }
 
 /// A panic is a failure to shrink like any other.
 fn guarded(player: &impl Player, scenario: &Scenario) -> Result<Outcome, RunError> {
-    catch_unwind(AssertUnwindSafe(|| player(scenario))).unwrap_or_else(|_| Err(RunError::Simulation("it panicked".into())))
+    catch_unwind(AssertUnwindSafe(|| player(scenario)))
+        .unwrap_or_else(|_| Err(RunError::Simulation("it panicked".into())))
 }
 
 impl Tally {
     fn add(&mut self, trial: Trial) {
         self.runs += 1;
         self.runs_with_loss += u64::from(trial.has_loss);
-        self.failures += u64::from(trial.symptoms.iter().any(|(symptom, _)| !matches!(symptom, Symptom::Loss(_))));
+        self.failures += u64::from(
+            trial
+                .symptoms
+                .iter()
+                .any(|(symptom, _)| !matches!(symptom, Symptom::Loss(_))),
+        );
         for kind in trial.fired {
             *self.faults.entry(kind).or_default() += 1;
         }
         for (symptom, detail) in trial.symptoms {
-            self.specimens.entry(symptom).or_insert_with(|| Specimen { symptom, scenario: trial.scenario.clone(), detail });
+            self.specimens.entry(symptom).or_insert_with(|| Specimen {
+                symptom,
+                scenario: trial.scenario.clone(),
+                detail,
+            });
         }
     }
 }

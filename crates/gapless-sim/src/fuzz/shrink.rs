@@ -15,7 +15,11 @@ struct Shrinker<F> {
 
 /// The smallest scenario found for which `still_fails` holds. Its transactions are written out one by one.
 pub fn shrink(scenario: &Scenario, still_fails: impl FnMut(&Scenario) -> bool) -> Scenario {
-    let mut shrinker = Shrinker { best: scenario.clone(), still_fails, trials: 0 };
+    let mut shrinker = Shrinker {
+        best: scenario.clone(),
+        still_fails,
+        trials: 0,
+    };
     shrinker.thin(|scenario| &mut scenario.faults);
     loop {
         let before = shrinker.best.clone();
@@ -33,11 +37,22 @@ pub fn shrink(scenario: &Scenario, still_fails: impl FnMut(&Scenario) -> bool) -
 }
 
 fn write_out_workload(scenario: &mut Scenario) {
-    if scenario.tables.iter().any(|table| table.writes_per_second > 0.0) {
+    if scenario
+        .tables
+        .iter()
+        .any(|table| table.writes_per_second > 0.0)
+    {
         scenario.transactions = Workload::plan(scenario).transactions;
-        scenario.transactions.retain(|transaction| transaction.at <= scenario.duration);
-        scenario.tables.iter_mut().for_each(|table| table.writes_per_second = 0.0);
-        scenario.faults.retain(|fault| !matches!(fault.kind, FaultKind::Truncate | FaultKind::IdleTable));
+        scenario
+            .transactions
+            .retain(|transaction| transaction.at <= scenario.duration);
+        scenario
+            .tables
+            .iter_mut()
+            .for_each(|table| table.writes_per_second = 0.0);
+        scenario
+            .faults
+            .retain(|fault| !matches!(fault.kind, FaultKind::Truncate | FaultKind::IdleTable));
         scenario.workload = Mix::default();
     }
 }
@@ -94,13 +109,21 @@ impl<F: FnMut(&Scenario) -> bool> Shrinker<F> {
         for index in (0..self.best.tables.len()).rev() {
             let removed = self.attempt(|scenario| {
                 let name = scenario.tables.remove(index).name;
-                scenario.transactions.iter_mut().for_each(|transaction| transaction.writes.retain(|write| write.table != name));
+                scenario
+                    .transactions
+                    .iter_mut()
+                    .for_each(|transaction| transaction.writes.retain(|write| write.table != name));
             });
             if !removed {
                 self.attempt(|scenario| scenario.tables[index].partitions = 1);
-                self.attempt(|scenario| scenario.tables[index].rows = scenario.tables[index].rows.min(1));
+                self.attempt(|scenario| {
+                    scenario.tables[index].rows = scenario.tables[index].rows.min(1)
+                });
                 self.attempt(|scenario| scenario.tables[index].rows /= 2);
-                self.attempt(|scenario| scenario.tables[index].writes_per_second = (scenario.tables[index].writes_per_second / 2.0).floor());
+                self.attempt(|scenario| {
+                    scenario.tables[index].writes_per_second =
+                        (scenario.tables[index].writes_per_second / 2.0).floor()
+                });
             }
         }
     }
@@ -108,7 +131,9 @@ impl<F: FnMut(&Scenario) -> bool> Shrinker<F> {
     fn simplify_faults(&mut self) {
         for index in 0..self.best.faults.len() {
             self.attempt(|scenario| scenario.faults[index].on = None);
-            self.attempt(|scenario| scenario.faults[index].count = scenario.faults[index].count.min(Some(1)));
+            self.attempt(|scenario| {
+                scenario.faults[index].count = scenario.faults[index].count.min(Some(1))
+            });
             self.attempt(|scenario| scenario.faults[index].breaks = false);
         }
     }

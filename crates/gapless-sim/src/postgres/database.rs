@@ -38,7 +38,12 @@ pub struct WalChange {
 impl WalChange {
     /// What it is downstream: one change, or for a key update, two.
     pub fn rows(&self, xid: u64) -> impl Iterator<Item = Row> + use<> {
-        let row = |op, id, version| Row { table: self.table, op, id, version };
+        let row = |op, id, version| Row {
+            table: self.table,
+            op,
+            id,
+            version,
+        };
         let (removal, write) = match self.edit {
             Edit::Insert => (None, Some(Op::Create)),
             Edit::Update => (None, Some(Op::Update)),
@@ -46,7 +51,9 @@ impl WalChange {
             Edit::KeyUpdate { old_id } => (Some(row(Op::Delete, old_id, xid)), Some(Op::Create)),
             Edit::Truncate => (Some(row(Op::Truncate, 0, xid)), None),
         };
-        removal.into_iter().chain(write.map(|op| row(op, self.id, self.version)))
+        removal
+            .into_iter()
+            .chain(write.map(|op| row(op, self.id, self.version)))
     }
 }
 
@@ -96,7 +103,11 @@ impl Database {
         Self {
             wal: Position(8 * random.random_range(3_000_000..2_000_000_000)),
             next_xid: random.random_range(700..900_000),
-            tables: layout.tables.iter().map(|table| (1..=table.rows).map(|id| (id, 0)).collect()).collect(),
+            tables: layout
+                .tables
+                .iter()
+                .map(|table| (1..=table.rows).map(|id| (id, 0)).collect())
+                .collect(),
             sessions: (0..sessions).map(|_| None).collect(),
             log: Vec::new(),
             unpublished: vec![0; layout.tables.len()],
@@ -112,7 +123,14 @@ impl Database {
         }
         self.sessions[step.session] = match (step.action, self.sessions[step.session].take()) {
             (Action::Begin, _) => Some(Transaction::default()),
-            (Action::Write { table, write, version }, Some(mut open)) => {
+            (
+                Action::Write {
+                    table,
+                    write,
+                    version,
+                },
+                Some(mut open),
+            ) => {
                 self.write(&mut open, table, &write, version);
                 Some(open)
             }
@@ -133,39 +151,76 @@ impl Database {
         let exists = |id| self.exists(open, table, id);
         let id = write.id;
         let edits = match write.op {
-            Verb::Insert if kind == TableKind::Outbox => vec![(Edit::Insert, id), (Edit::Delete, id)],
-            Verb::Insert | Verb::Copy => write.ids().filter(|id| !exists(*id)).map(|id| (Edit::Insert, id)).collect(),
+            Verb::Insert if kind == TableKind::Outbox => {
+                vec![(Edit::Insert, id), (Edit::Delete, id)]
+            }
+            Verb::Insert | Verb::Copy => write
+                .ids()
+                .filter(|id| !exists(*id))
+                .map(|id| (Edit::Insert, id))
+                .collect(),
             Verb::Truncate => vec![(Edit::Truncate, 0)],
             Verb::Update if exists(id) => vec![(Edit::Update, id)],
             Verb::Delete if exists(id) => vec![(Edit::Delete, id)],
-            Verb::KeyUpdate if exists(id) => {
-                write.to.into_iter().filter(|to| !exists(*to)).map(|to| (Edit::KeyUpdate { old_id: id }, to)).collect()
-            }
+            Verb::KeyUpdate if exists(id) => write
+                .to
+                .into_iter()
+                .filter(|to| !exists(*to))
+                .map(|to| (Edit::KeyUpdate { old_id: id }, to))
+                .collect(),
             _ => Vec::new(),
         };
-        let version = if kind == TableKind::Outbox { 0 } else { version };
-        for record in edits.chunks(if write.op == Verb::Copy { COPY_ROWS_PER_RECORD } else { 1 }) {
+        let version = if kind == TableKind::Outbox {
+            0
+        } else {
+            version
+        };
+        for record in edits.chunks(if write.op == Verb::Copy {
+            COPY_ROWS_PER_RECORD
+        } else {
+            1
+        }) {
             self.append(open, table, record, version);
         }
     }
 
     fn exists(&self, open: &Transaction, table: usize, id: u32) -> bool {
-        let own = open.changes.iter().rev().filter(|change| change.table == table).find_map(|change| match change.edit {
-            Edit::Truncate => Some(false),
-            Edit::KeyUpdate { old_id } if old_id == id => Some(false),
-            edit => (change.id == id).then_some(edit != Edit::Delete),
-        });
+        let own = open
+            .changes
+            .iter()
+            .rev()
+            .filter(|change| change.table == table)
+            .find_map(|change| match change.edit {
+                Edit::Truncate => Some(false),
+                Edit::KeyUpdate { old_id } if old_id == id => Some(false),
+                edit => (change.id == id).then_some(edit != Edit::Delete),
+            });
         own.unwrap_or_else(|| self.tables[table].contains_key(&id))
     }
 
     /// Writes one WAL record, and the index records that follow it.
-    fn append(&mut self, open: &mut Transaction, table: usize, edits: &[(Edit, u32)], version: u64) {
+    fn append(
+        &mut self,
+        open: &mut Transaction,
+        table: usize,
+        edits: &[(Edit, u32)],
+        version: u64,
+    ) {
         if open.changes.is_empty() {
             (open.xid, open.first_lsn) = (self.take_xid(), self.wal);
         }
-        let in_publication = self.layout.tables[table].captured || self.layout.behaviour.publishes_all_tables;
+        let in_publication =
+            self.layout.tables[table].captured || self.layout.behaviour.publishes_all_tables;
         let (lsn, published) = (self.wal, in_publication && self.unpublished[table] == 0);
-        open.changes.extend(edits.iter().map(|&(edit, id)| WalChange { lsn, table, edit, id, version, published }));
+        open.changes
+            .extend(edits.iter().map(|&(edit, id)| WalChange {
+                lsn,
+                table,
+                edit,
+                id,
+                version,
+                published,
+            }));
         self.wal.0 += edits.len() as u64 * 8 * self.random.random_range(8..24);
     }
 
@@ -175,7 +230,11 @@ impl Database {
     }
 
     fn commit(&mut self, mut transaction: Transaction, at: Duration) {
-        for row in transaction.changes.iter().flat_map(|change| change.rows(transaction.xid)) {
+        for row in transaction
+            .changes
+            .iter()
+            .flat_map(|change| change.rows(transaction.xid))
+        {
             let table = &mut self.tables[row.table];
             match row.op {
                 Op::Truncate => table.clear(),
@@ -184,7 +243,10 @@ impl Database {
             }
         }
         self.wal.0 += COMMIT_RECORD_BYTES;
-        let after_last = self.log.last().map_or(at, |last| last.committed_at + Duration::from_micros(37));
+        let after_last = self
+            .log
+            .last()
+            .map_or(at, |last| last.committed_at + Duration::from_micros(37));
         (transaction.commit_lsn, transaction.committed_at) = (self.wal, at.max(after_last));
         self.log.push(Rc::new(transaction));
     }
@@ -196,23 +258,44 @@ impl Database {
     /// Runs `heartbeat.action.query`.
     pub fn beat(&mut self, now: Duration) {
         let (table, mut open) = (self.tables.len() - 1, Transaction::default());
-        self.append(&mut open, table, &[(Edit::Update, 1)], self.tables[table][&1] + 1);
+        self.append(
+            &mut open,
+            table,
+            &[(Edit::Update, 1)],
+            self.tables[table][&1] + 1,
+        );
         self.commit(open, now);
     }
 
     /// A signal travels through the WAL, so it is skipped and replayed as any change is.
     pub fn signal(&mut self, now: Duration, signal: Signal) {
-        let open = Transaction { xid: self.take_xid(), first_lsn: self.wal, signal: Some(signal), ..Transaction::default() };
+        let open = Transaction {
+            xid: self.take_xid(),
+            first_lsn: self.wal,
+            signal: Some(signal),
+            ..Transaction::default()
+        };
         self.wal.0 += 256;
         self.commit(open, now);
     }
 
     pub fn read(&mut self, tables: &[usize], ids: Option<&[u32]>) -> Reading {
         let rows = |&table: &usize| {
-            let rows = self.tables[table].iter().map(|(id, version)| (*id, *version));
-            TableRows { table, rows: rows.filter(|(id, _)| ids.is_none_or(|ids| ids.binary_search(id).is_ok())).collect() }
+            let rows = self.tables[table]
+                .iter()
+                .map(|(id, version)| (*id, *version));
+            TableRows {
+                table,
+                rows: rows
+                    .filter(|(id, _)| ids.is_none_or(|ids| ids.binary_search(id).is_ok()))
+                    .collect(),
+            }
         };
-        Reading { position: self.wal, tables: tables.iter().map(rows).collect(), xid: self.take_xid() }
+        Reading {
+            position: self.wal,
+            tables: tables.iter().map(rows).collect(),
+            xid: self.take_xid(),
+        }
     }
 
     pub fn row_count(&self, table: usize) -> u64 {
@@ -220,23 +303,38 @@ impl Database {
     }
 
     pub fn committed_after(&self, position: Position) -> &[Rc<Transaction>] {
-        &self.log[self.log.partition_point(|transaction| transaction.commit_lsn <= position)..]
+        &self.log[self
+            .log
+            .partition_point(|transaction| transaction.commit_lsn <= position)..]
     }
 
     pub fn oldest_needed_after(&self, position: Position) -> Position {
-        let open = self.sessions.iter().flatten().filter(|open| !open.changes.is_empty());
+        let open = self
+            .sessions
+            .iter()
+            .flatten()
+            .filter(|open| !open.changes.is_empty());
         let later = self.committed_after(position).iter().map(Rc::as_ref);
-        open.chain(later).map(|transaction| transaction.first_lsn).fold(position, Position::min)
+        open.chain(later)
+            .map(|transaction| transaction.first_lsn)
+            .fold(position, Position::min)
     }
 
     pub fn ledger(&self) -> Vec<Commit> {
         let commit = |transaction: &Rc<Transaction>| {
             let committed = |change: &WalChange| {
                 let lsn = Some(change.lsn);
-                change.rows(transaction.xid).map(move |row| Committed { row, lsn })
+                change
+                    .rows(transaction.xid)
+                    .map(move |row| Committed { row, lsn })
             };
             let changes = transaction.changes.iter().flat_map(committed).collect();
-            Commit { xid: transaction.xid, lsn: transaction.commit_lsn, at: transaction.committed_at, changes }
+            Commit {
+                xid: transaction.xid,
+                lsn: transaction.commit_lsn,
+                at: transaction.committed_at,
+                changes,
+            }
         };
         self.log.iter().map(commit).collect()
     }

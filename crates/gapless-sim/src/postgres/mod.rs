@@ -20,24 +20,44 @@ use crate::network::{Letter, Message, Node, Outbox};
 pub enum SourceRequest {
     ReadSlot,
     /// Connects to the connector's slot, which is created if it is missing.
-    Start { snapshot: bool },
-    Poll { after: Position, confirm: Option<Position>, reread: Option<Signal> },
+    Start {
+        snapshot: bool,
+    },
+    Poll {
+        after: Position,
+        confirm: Option<Position>,
+        reread: Option<Signal>,
+    },
     Beat,
     Signal(Signal),
     /// Reads on from a position, or with none, starts a new witness slot.
-    Witness { after: Option<Position>, confirm: Option<Position> },
+    Witness {
+        after: Option<Position>,
+        confirm: Option<Position>,
+    },
 }
 
 #[derive(Clone)]
 pub enum SourceReply {
     Slot(Option<Slot>),
-    Started { confirmed: Position, snapshot: Option<Reading> },
-    Changes { transactions: Vec<Rc<Transaction>>, reread: Option<(Signal, Reading)> },
+    Started {
+        confirmed: Position,
+        snapshot: Option<Reading>,
+    },
+    Changes {
+        transactions: Vec<Rc<Transaction>>,
+        reread: Option<(Signal, Reading)>,
+    },
     /// The connection was lost, which the connector retries.
     Disconnected,
     /// The slot is invalidated, which fails the task.
     Refused,
-    Witnessed { lines: Vec<SourceLine>, slots: Vec<SlotReading>, unpublished: Vec<Name>, wal: Position },
+    Witnessed {
+        lines: Vec<SourceLine>,
+        slots: Vec<SlotReading>,
+        unpublished: Vec<Name>,
+        wal: Position,
+    },
 }
 
 /// Tables as one snapshot sees them.
@@ -68,7 +88,8 @@ impl Postgres {
         let workload = Workload::plan(&layout.scenario);
         let database = Database::new(layout.clone(), workload.sessions);
         // Without a snapshot, whoever sets the pipeline up makes the slot before the application writes.
-        let connector_slot = (layout.behaviour.snapshot_mode == SnapshotMode::NoData).then(|| Slot::new(&database));
+        let connector_slot =
+            (layout.behaviour.snapshot_mode == SnapshotMode::NoData).then(|| Slot::new(&database));
         Self {
             random: layout.random("postgres"),
             steps: workload.steps.into_iter().peekable(),
@@ -113,13 +134,20 @@ impl Postgres {
 
     fn to_send(&self, after: Position) -> impl Iterator<Item = &Rc<Transaction>> {
         let sends_empty = self.layout.scenario.pipeline.postgres < 15;
-        self.database.committed_after(after).iter().filter(move |transaction| {
-            sends_empty || transaction.signal.is_some() || transaction.changes.iter().any(|change| change.published)
-        })
+        self.database
+            .committed_after(after)
+            .iter()
+            .filter(move |transaction| {
+                sends_empty
+                    || transaction.signal.is_some()
+                    || transaction.changes.iter().any(|change| change.published)
+            })
     }
 
     fn start_connector(&mut self, snapshot: bool) -> SourceReply {
-        let slot = self.connector_slot.get_or_insert_with(|| Slot::new(&self.database));
+        let slot = self
+            .connector_slot
+            .get_or_insert_with(|| Slot::new(&self.database));
         if slot.invalidated {
             return SourceReply::Refused;
         }
@@ -127,10 +155,18 @@ impl Postgres {
         self.stream_start.get_or_insert(slot.confirmed);
         let mut tables: Vec<usize> = self.layout.captured().collect();
         tables.sort_by_key(|table| &self.layout.tables[*table].name);
-        SourceReply::Started { confirmed: slot.confirmed, snapshot: snapshot.then(|| self.database.read(&tables, None)) }
+        SourceReply::Started {
+            confirmed: slot.confirmed,
+            snapshot: snapshot.then(|| self.database.read(&tables, None)),
+        }
     }
 
-    fn poll(&mut self, after: Position, confirm: Option<Position>, reread: Option<Signal>) -> SourceReply {
+    fn poll(
+        &mut self,
+        after: Position,
+        confirm: Option<Position>,
+        reread: Option<Signal>,
+    ) -> SourceReply {
         let Some(slot) = self.connector_slot.as_mut().filter(|slot| slot.active) else {
             return SourceReply::Disconnected;
         };
@@ -139,7 +175,10 @@ impl Postgres {
             let reading = self.database.read(&[signal.table], signal.ids.as_deref());
             (signal, reading)
         });
-        SourceReply::Changes { transactions: self.to_send(after).cloned().collect(), reread }
+        SourceReply::Changes {
+            transactions: self.to_send(after).cloned().collect(),
+            reread,
+        }
     }
 
     fn run_workload(&mut self, now: Duration) {
@@ -155,23 +194,35 @@ impl Node for Postgres {
     }
 
     fn receive(&mut self, now: Duration, letter: Letter, outbox: &mut Outbox) {
-        let Message::ToSource(request) = letter.message else { return };
+        let Message::ToSource(request) = letter.message else {
+            return;
+        };
         self.run_workload(now);
         let reply = match request {
             SourceRequest::ReadSlot => SourceReply::Slot(self.connector_slot),
             SourceRequest::Start { snapshot } => self.start_connector(snapshot),
-            SourceRequest::Poll { after, confirm, reread } => self.poll(after, confirm, reread),
+            SourceRequest::Poll {
+                after,
+                confirm,
+                reread,
+            } => self.poll(after, confirm, reread),
             SourceRequest::Beat => return self.database.beat(now),
             SourceRequest::Signal(signal) => return self.database.signal(now, signal),
             SourceRequest::Witness { after, confirm } => self.serve_witness(after, confirm),
         };
-        outbox.push(Letter { message: Message::FromSource(reply), ..letter });
+        outbox.push(Letter {
+            message: Message::FromSource(reply),
+            ..letter
+        });
     }
 
     fn tick(&mut self, now: Duration, _: &mut Outbox) {
         self.run_workload(now);
         if let Some(limit) = self.layout.scenario.slot_limit_bytes() {
-            for slot in [&mut self.connector_slot, &mut self.witness_slot].into_iter().flatten() {
+            for slot in [&mut self.connector_slot, &mut self.witness_slot]
+                .into_iter()
+                .flatten()
+            {
                 slot.enforce(limit, &self.database);
             }
         }

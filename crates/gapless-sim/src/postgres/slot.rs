@@ -15,7 +15,12 @@ pub struct Slot {
 
 impl Slot {
     pub fn new(database: &Database) -> Self {
-        Self { confirmed: database.wal, restart: database.oldest_needed_after(database.wal), active: false, invalidated: false }
+        Self {
+            confirmed: database.wal,
+            restart: database.oldest_needed_after(database.wal),
+            active: false,
+            invalidated: false,
+        }
     }
 
     pub fn confirm(&mut self, position: Option<Position>, database: &Database) {

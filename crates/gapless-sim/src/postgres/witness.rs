@@ -10,9 +10,21 @@ use super::{Postgres, Slot, SourceReply, Transaction};
 
 impl Postgres {
     pub fn start_witness(&mut self) -> SourceLine {
-        self.witness_slot = Some(Slot { active: true, ..Slot::new(&self.database) });
-        let count = |table: usize| (self.layout.tables[table].name.clone(), Some(self.database.row_count(table)));
-        SourceLine::Start { lsn: self.database.wal, rows: self.layout.captured().map(count).collect(), blind: BTreeMap::new() }
+        self.witness_slot = Some(Slot {
+            active: true,
+            ..Slot::new(&self.database)
+        });
+        let count = |table: usize| {
+            (
+                self.layout.tables[table].name.clone(),
+                Some(self.database.row_count(table)),
+            )
+        };
+        SourceLine::Start {
+            lsn: self.database.wal,
+            rows: self.layout.captured().map(count).collect(),
+            blind: BTreeMap::new(),
+        }
     }
 
     pub fn disconnect_witness(&mut self) {
@@ -21,7 +33,11 @@ impl Postgres {
         }
     }
 
-    pub(super) fn serve_witness(&mut self, after: Option<Position>, confirm: Option<Position>) -> SourceReply {
+    pub(super) fn serve_witness(
+        &mut self,
+        after: Option<Position>,
+        confirm: Option<Position>,
+    ) -> SourceReply {
         let lines = match (after, &mut self.witness_slot) {
             (None, _) if self.witness_barred => Vec::new(),
             (None, _) => vec![self.start_witness()],
@@ -29,16 +45,27 @@ impl Postgres {
                 slot.confirm(confirm, &self.database);
                 self.lines_after(after)
             }
-            (Some(_), _) => vec![SourceLine::Lost { reason: "its slot is gone".into() }],
+            (Some(_), _) => vec![SourceLine::Lost {
+                reason: "its slot is gone".into(),
+            }],
         };
-        let unpublished = self.layout.captured().filter(|table| self.database.unpublished[*table] > 0);
+        let unpublished = self
+            .layout
+            .captured()
+            .filter(|table| self.database.unpublished[*table] > 0);
         SourceReply::Witnessed {
             lines,
             slots: vec![
-                self.reading(SlotOwner::Connector, &self.layout.behaviour.slot_name, self.connector_slot),
+                self.reading(
+                    SlotOwner::Connector,
+                    &self.layout.behaviour.slot_name,
+                    self.connector_slot,
+                ),
                 self.reading(SlotOwner::Witness, "gapless", self.witness_slot),
             ],
-            unpublished: unpublished.map(|table| self.layout.tables[table].name.clone()).collect(),
+            unpublished: unpublished
+                .map(|table| self.layout.tables[table].name.clone())
+                .collect(),
             wal: self.database.wal,
         }
     }
@@ -47,11 +74,19 @@ impl Postgres {
     fn lines_after(&mut self, after: Position) -> Vec<SourceLine> {
         let transactions = self.database.committed_after(after);
         let lags = !transactions.is_empty() && self.random.random_bool(0.3);
-        let count = if lags { self.random.random_range(0..transactions.len()) } else { transactions.len() };
+        let count = if lags {
+            self.random.random_range(0..transactions.len())
+        } else {
+            transactions.len()
+        };
         let mut lines = Vec::new();
-        transactions[..count].iter().for_each(|transaction| self.write_lines(transaction, &mut lines));
+        transactions[..count]
+            .iter()
+            .for_each(|transaction| self.write_lines(transaction, &mut lines));
         if !lags && self.database.wal > after {
-            lines.push(SourceLine::Progress { lsn: self.database.wal });
+            lines.push(SourceLine::Progress {
+                lsn: self.database.wal,
+            });
         }
         lines
     }
@@ -63,11 +98,20 @@ impl Postgres {
             for row in change.rows(xid).filter(|_| table.captured) {
                 let keyed = table.kind != TableKind::Keyless && row.op != Op::Truncate;
                 let key = keyed.then(|| Key::new(&format!(r#"{{"id":{}}}"#, row.id)));
-                lines.push(SourceLine::Change { xid, lsn: change.lsn, table: table.name.clone(), op: row.op, key });
+                lines.push(SourceLine::Change {
+                    xid,
+                    lsn: change.lsn,
+                    table: table.name.clone(),
+                    op: row.op,
+                    key,
+                });
             }
         }
         if lines.len() > before {
-            lines.push(SourceLine::Commit { xid, lsn: transaction.commit_lsn });
+            lines.push(SourceLine::Commit {
+                xid,
+                lsn: transaction.commit_lsn,
+            });
         }
     }
 
@@ -77,13 +121,17 @@ impl Postgres {
             name: name.into(),
             state: match slot {
                 None => SlotState::Missing,
-                Some(Slot { invalidated: true, .. }) => SlotState::Invalidated,
+                Some(Slot {
+                    invalidated: true, ..
+                }) => SlotState::Invalidated,
                 Some(Slot { active: true, .. }) => SlotState::Active,
                 Some(_) => SlotState::Inactive,
             },
             confirmed: slot.map(|slot| slot.confirmed),
             stored_offset: None,
-            retained_bytes: slot.filter(|slot| !slot.invalidated).map_or(0, |slot| slot.retained_bytes(&self.database)),
+            retained_bytes: slot
+                .filter(|slot| !slot.invalidated)
+                .map_or(0, |slot| slot.retained_bytes(&self.database)),
             limit_bytes: self.layout.scenario.slot_limit_bytes(),
             timeline: self.timeline,
         }

@@ -7,7 +7,9 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Duration;
 
-use gapless_core::{Evidence, Finding, Name, Position, Progress, SlotReading, SourceLine, Verdict, Warning};
+use gapless_core::{
+    Evidence, Finding, Name, Position, Progress, SlotReading, SourceLine, Verdict, Warning,
+};
 use gapless_debezium::RawRecord;
 use gapless_scenario::{Claims, FaultKind, Gate, Stretch};
 
@@ -84,12 +86,20 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    pub fn new(layout: Rc<Layout>, subject: Box<dyn Subject>, start: Option<SourceLine>, keeps: bool) -> Result<Self, SubjectError> {
+    pub fn new(
+        layout: Rc<Layout>,
+        subject: Box<dyn Subject>,
+        start: Option<SourceLine>,
+        keeps: bool,
+    ) -> Result<Self, SubjectError> {
         let mut watcher = Self {
             subject,
             source: Connection::to(Host::Postgres),
             broker: Connection::to(Host::Kafka),
-            state: Durable { cursors: Rc::new(vec![Vec::new(); layout.topics.len()]), ..Durable::default() },
+            state: Durable {
+                cursors: Rc::new(vec![Vec::new(); layout.topics.len()]),
+                ..Durable::default()
+            },
             saved: Durable::default(),
             intake: Intake::default(),
             next_round: Duration::ZERO,
@@ -105,7 +115,10 @@ impl Watcher {
             caught_up_with: Duration::ZERO,
             failure: None,
             trace: Trace::new(keeps),
-            log: Log { source_lines: keeps.then(Vec::new), ..Log::default() },
+            log: Log {
+                source_lines: keeps.then(Vec::new),
+                ..Log::default()
+            },
             layout,
         };
         let settings = connector_config(&watcher.layout.scenario)?.settings();
@@ -124,9 +137,13 @@ impl Watcher {
         self.up = true;
         self.source.close();
         self.broker.close();
-        (self.state, self.intake, self.barrier, self.fetched_at) = (self.saved.clone(), Intake::default(), None, None);
+        (self.state, self.intake, self.barrier, self.fetched_at) =
+            (self.saved.clone(), Intake::default(), None, None);
         self.slots.clear();
-        self.log.source_lines.iter_mut().for_each(|lines| lines.truncate(self.saved.source_lines));
+        self.log
+            .source_lines
+            .iter_mut()
+            .for_each(|lines| lines.truncate(self.saved.source_lines));
         self.trace.note(now, Entry::Restore(()));
         let restored = self.subject.restore();
         self.note_failure(restored);
@@ -134,7 +151,8 @@ impl Watcher {
 
     /// Whether it has read the source up to here, and has no repair under way.
     pub fn is_idle_at(&self, wal: Position) -> bool {
-        (!self.layout.scenario.validator.source_log || self.state.witness >= Some(wal)) && !self.repairs.under_way
+        (!self.layout.scenario.validator.source_log || self.state.witness >= Some(wal))
+            && !self.repairs.under_way
     }
 
     pub fn finish(&mut self, now: Duration) -> Result<(Claims, Vec<Stretch>), SubjectError> {
@@ -143,7 +161,11 @@ impl Watcher {
         }
         self.close_round(now, &mut Outbox::new())?;
         let conclusion = self.subject.finish()?;
-        let undecided = self.gate_through.map(|through| Gate { through, decided_at: now, verdict: Verdict::Unproven });
+        let undecided = self.gate_through.map(|through| Gate {
+            through,
+            decided_at: now,
+            verdict: Verdict::Unproven,
+        });
         let claims = Claims {
             progress: std::mem::take(&mut self.log.progress),
             findings: std::mem::take(&mut self.log.findings),
@@ -170,16 +192,33 @@ impl Watcher {
             self.saved = self.state.clone();
         }
         self.saved.witness = self.state.witness;
-        self.log.read.extend(self.intake.deliveries.drain(..).map(|delivery| (delivery, now)));
-        self.log.truncations.extend(self.intake.truncations.drain(..).map(|(place, epochs)| (place, epochs, now)));
-        self.log.settled.extend(self.intake.settled.take().map(|position| (now, position)));
+        self.log.read.extend(
+            self.intake
+                .deliveries
+                .drain(..)
+                .map(|delivery| (delivery, now)),
+        );
+        self.log.truncations.extend(
+            self.intake
+                .truncations
+                .drain(..)
+                .map(|(place, epochs)| (place, epochs, now)),
+        );
+        self.log
+            .settled
+            .extend(self.intake.settled.take().map(|position| (now, position)));
         Ok(())
     }
 
     fn close_round(&mut self, now: Duration, outbox: &mut Outbox) -> Fallible {
         self.unspool(now)?;
         self.hand(now, Evidence::Time(now.as_millis() as u64))?;
-        let Status { findings, progress, warnings, quarantine } = self.subject.poll()?;
+        let Status {
+            findings,
+            progress,
+            warnings,
+            quarantine,
+        } = self.subject.poll()?;
         if std::mem::take(&mut self.dies_in_checkpoint) {
             self.kill();
             return Ok(());
@@ -189,35 +228,68 @@ impl Watcher {
             self.trace.note(now, Entry::Finding(finding.clone()));
             self.log.findings.push((now, finding));
         }
-        if self.log.progress.last().is_none_or(|(_, last)| *last != progress) {
+        if self
+            .log
+            .progress
+            .last()
+            .is_none_or(|(_, last)| *last != progress)
+        {
             self.log.progress.push((now, progress));
         }
-        let is_new = |warning: &&Warning| self.standing_warnings.iter().all(|standing| standing.kind != warning.kind);
-        self.log.warnings.extend(warnings.iter().filter(is_new).map(|warning| (now, warning.clone())));
+        let is_new = |warning: &&Warning| {
+            self.standing_warnings
+                .iter()
+                .all(|standing| standing.kind != warning.kind)
+        };
+        self.log.warnings.extend(
+            warnings
+                .iter()
+                .filter(is_new)
+                .map(|warning| (now, warning.clone())),
+        );
         self.standing_warnings = warnings;
         self.consult_gate(now, progress);
-        if self.layout.scenario.validator.repair { self.repair(now, &quarantine, outbox) } else { Ok(()) }
+        if self.layout.scenario.validator.repair {
+            self.repair(now, &quarantine, outbox)
+        } else {
+            Ok(())
+        }
     }
 
     /// With repair on, a gate that does not pass is asked again, as an operator would.
     fn consult_gate(&mut self, now: Duration, progress: Progress) {
-        let asks = self.log.gate.is_none_or(|gate| gate.verdict != Verdict::Complete && self.layout.scenario.validator.repair);
-        if let Some(through) = self.gate_through.filter(|through| asks && progress.checked_through >= Some(*through))
+        let asks = self.log.gate.is_none_or(|gate| {
+            gate.verdict != Verdict::Complete && self.layout.scenario.validator.repair
+        });
+        if let Some(through) = self
+            .gate_through
+            .filter(|through| asks && progress.checked_through >= Some(*through))
             && let Some(verdict) = self.subject.gate(through)
         {
-            self.log.gate = Some(Gate { through, decided_at: now, verdict });
+            self.log.gate = Some(Gate {
+                through,
+                decided_at: now,
+                verdict,
+            });
         }
     }
 
     fn open_round(&mut self, now: Duration, outbox: &mut Outbox) {
         self.next_round = now + ROUND;
         if self.layout.scenario.validator.source_log && self.source.is_idle() {
-            let request = SourceRequest::Witness { after: self.state.witness, confirm: self.saved.witness };
+            let request = SourceRequest::Witness {
+                after: self.state.witness,
+                confirm: self.saved.witness,
+            };
             self.source.send(now, Message::ToSource(request), outbox);
         }
         if self.broker.is_idle() {
             self.slots_before_fetch = std::mem::take(&mut self.slots);
-            self.broker.send(now, Message::ToBroker(BrokerRequest::Fetch(self.state.cursors.clone())), outbox);
+            self.broker.send(
+                now,
+                Message::ToBroker(BrokerRequest::Fetch(self.state.cursors.clone())),
+                outbox,
+            );
         }
     }
 }
@@ -228,20 +300,39 @@ impl Node for Watcher {
     }
 
     fn receive(&mut self, now: Duration, letter: Letter, _: &mut Outbox) {
-        if self.failure.is_some() || (!self.source.accepts(&letter) && !self.broker.accepts(&letter)) {
+        if self.failure.is_some()
+            || (!self.source.accepts(&letter) && !self.broker.accepts(&letter))
+        {
             return;
         }
         let taken = match letter.message {
-            Message::FromSource(SourceReply::Witnessed { lines, slots, unpublished, wal }) => {
+            Message::FromSource(SourceReply::Witnessed {
+                lines,
+                slots,
+                unpublished,
+                wal,
+            }) => {
                 self.slots = slots;
-                if self.layout.scenario.validator.gate_at.is_some_and(|at| at <= now) {
+                if self
+                    .layout
+                    .scenario
+                    .validator
+                    .gate_at
+                    .is_some_and(|at| at <= now)
+                {
                     self.gate_through.get_or_insert(wal);
                 }
-                self.take_publication(now, unpublished).and_then(|()| self.take_lines(now, lines))
+                self.take_publication(now, unpublished)
+                    .and_then(|()| self.take_lines(now, lines))
             }
-            Message::FromBroker(BrokerReply::Fetched { parts, stored_commit, topics }) => {
+            Message::FromBroker(BrokerReply::Fetched {
+                parts,
+                stored_commit,
+                topics,
+            }) => {
                 self.fetched_at.get_or_insert(now);
-                self.take_records(now, &parts).and_then(|()| self.take_bounds(now, &parts, stored_commit, topics))
+                self.take_records(now, &parts)
+                    .and_then(|()| self.take_bounds(now, &parts, stored_commit, topics))
             }
             _ => Ok(()),
         };
@@ -253,7 +344,11 @@ impl Node for Watcher {
         self.broker.retry(now, outbox);
         let is_due = now >= self.next_round;
         // A round closes a tick after its records came, which leaves a crash something to undo.
-        if self.failure.is_none() && self.fetched_at.map_or(is_due && !self.broker.is_idle(), |at| at < now) {
+        if self.failure.is_none()
+            && self
+                .fetched_at
+                .map_or(is_due && !self.broker.is_idle(), |at| at < now)
+        {
             self.fetched_at = None;
             let closed = self.close_round(now, outbox);
             self.note_failure(closed);

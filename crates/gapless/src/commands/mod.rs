@@ -1,10 +1,12 @@
 //! One module a command. An `Err` is a bad call or unreadable input, and exits with 2.
 
 mod check;
+mod fuzz;
 mod gate;
 mod pipeline;
 mod registry;
 mod repair;
+pub mod run;
 mod setup;
 mod watch;
 
@@ -14,6 +16,10 @@ use crate::output::Format;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Play scenarios: the built-in catalogue, if none is named.
+    Run(run::Run),
+    /// Play generated scenarios, and shrink any failure to a scenario file.
+    Fuzz(fuzz::Fuzz),
     /// Validate saved records.
     Check(check::Check),
     /// Validate a live pipeline.
@@ -29,6 +35,8 @@ pub enum Command {
 impl Command {
     pub fn run(self, format: Format) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Run(run) => run.run(format),
+            Self::Fuzz(fuzz) => fuzz.run(format),
             Self::Check(check) => check.run(format),
             Self::Watch(watch) => watch.run(format),
             Self::Gate(gate) => gate.run(format),

@@ -1,0 +1,231 @@
+//! `gapless fuzz`: plays generated scenarios, and shrinks what fails.
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use anyhow::{Context, Result};
+use gapless_core::count;
+use gapless_scenario::{FaultKind, Scenario, Version};
+use gapless_sim::fuzz::{Campaign, Focus, Player, Specimen, Symptom, Tally, parallel_map};
+use gapless_sim::{Keep, play};
+use serde::Serialize;
+
+use super::run::replay_command;
+use crate::output::{Format, print, print_json};
+
+const DEFAULT_RUNS: u64 = 1000;
+
+#[derive(clap::Args)]
+pub struct Fuzz {
+    /// How many scenarios to play. [default: 1000, or no limit with --time]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    runs: Option<u64>,
+    /// Stop after this long, such as 90s or 10m.
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    time: Option<Duration>,
+    /// The seed that all scenarios follow from. [default: from the clock]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// Play only every Nth of the runs, starting at the Ith. I counts from 1.
+    #[arg(long, value_name = "I/N", value_parser = parse_shard)]
+    shard: Option<(u64, usize)>,
+    /// Look for ways to lose data, with only restarts and crashes unless --faults names others.
+    #[arg(long)]
+    find_loss: bool,
+    /// Choose faults only from these kinds.
+    #[arg(long, value_name = "KIND,...", value_delimiter = ',', value_parser = parse_kind)]
+    faults: Vec<FaultKind>,
+    /// Model this Debezium version. [default: several, or 3.6 with --find-loss]
+    #[arg(long, value_name = "VERSION", value_parser = |text: &str| Version::try_from(text.to_owned()))]
+    debezium: Option<Version>,
+    /// Where shrunk scenarios are written.
+    #[arg(long, value_name = "DIR", default_value = "gapless-failures")]
+    out: PathBuf,
+}
+
+fn parse_shard(text: &str) -> Result<(u64, usize), String> {
+    let numbers = text
+        .split_once('/')
+        .and_then(|(index, count)| index.parse().ok().zip(count.parse().ok()));
+    numbers
+        .filter(|(index, count)| (1..=*count as u64).contains(index))
+        .ok_or("write I/N with I from 1 to N, such as 2/4".into())
+}
+
+fn parse_kind(text: &str) -> Result<FaultKind, String> {
+    let kinds: Vec<String> = FaultKind::ALL.iter().map(ToString::to_string).collect();
+    text.parse()
+        .map_err(|_| format!("the kinds are {}", kinds.join(", ")))
+}
+
+/// A shrunk scenario that has been saved.
+#[derive(Serialize)]
+struct Saved {
+    symptom: String,
+    summary: String,
+    detail: String,
+    file: String,
+    faults: usize,
+    transactions: usize,
+    replay: String,
+}
+
+#[derive(Serialize)]
+struct Findings<'a> {
+    seed: u64,
+    #[serde(flatten)]
+    tally: &'a Tally,
+    shrunk: &'a [Saved],
+}
+
+impl Fuzz {
+    pub fn run(self, format: Format) -> Result<ExitCode> {
+        self.hunt(
+            self.focus(),
+            &|scenario: &Scenario| play(scenario, Keep::Nothing),
+            format,
+        )
+    }
+
+    fn focus(&self) -> Focus {
+        let mut focus = Focus {
+            debezium: self.debezium,
+            ..Focus::default()
+        };
+        if self.find_loss {
+            focus.faults = vec![FaultKind::ConnectorRestart, FaultKind::ConnectorCrash];
+            focus
+                .debezium
+                .get_or_insert(gapless_scenario::Pipeline::default().debezium);
+            focus.source_log = Some(true);
+        }
+        if !self.faults.is_empty() {
+            focus.faults.clone_from(&self.faults);
+        }
+        focus
+    }
+
+    fn hunt(&self, focus: Focus, player: &impl Player, format: Format) -> Result<ExitCode> {
+        // Shards split one list of runs, so they must agree on the seed.
+        let fallback = if self.shard.is_some() {
+            0
+        } else {
+            SystemTime::now().duration_since(UNIX_EPOCH)?.as_millis() as u64
+        };
+        let campaign = Campaign {
+            seed: self.seed.unwrap_or(fallback),
+            focus,
+            finds_loss: self.find_loss,
+        };
+        let runs = self.runs.unwrap_or(if self.time.is_some() {
+            u64::MAX
+        } else {
+            DEFAULT_RUNS
+        });
+        let (shard, shards) = self.shard.unwrap_or((1, 1));
+        anyhow::ensure!(
+            shard <= runs,
+            "shard {shard} of {shards} gets none of the {}",
+            count(runs, "run")
+        );
+        let (started, on_terminal) = (Instant::now(), std::io::stderr().is_terminal());
+        let show = |progress: &str| {
+            if on_terminal {
+                eprint!("\r\x1b[K{progress}");
+            }
+        };
+        let tally = campaign.run((shard - 1..runs).step_by(shards), player, |tally| {
+            show(&headline(tally));
+            self.time.is_none_or(|budget| started.elapsed() < budget)
+        });
+        show("Shrinking");
+        let specimens: Vec<&Specimen> = tally.specimens.values().collect();
+        let shrunk = parallel_map(&specimens, |specimen| campaign.shrink(specimen, player));
+        show("");
+        let shrunk = shrunk
+            .into_iter()
+            .map(|specimen| self.save(specimen))
+            .collect::<Result<Vec<Saved>>>()?;
+        let findings = Findings {
+            seed: campaign.seed,
+            tally: &tally,
+            shrunk: &shrunk,
+        };
+        match format {
+            Format::Json => print_json(&findings)?,
+            Format::Text => print(findings)?,
+        }
+        Ok(ExitCode::from(u8::from(!shrunk.is_empty())))
+    }
+
+    fn save(
+        &self,
+        Specimen {
+            symptom,
+            mut scenario,
+            detail,
+        }: Specimen,
+    ) -> Result<Saved> {
+        let (label, summary) = match symptom {
+            Symptom::Broke(rule) => (<&str>::from(rule), format!("The validator fails {rule}")),
+            Symptom::Error => ("error", "A run stops with an error".into()),
+            Symptom::NotRepeatable => ("not-repeatable", "A run does not repeat".into()),
+            Symptom::Loss(cause) => (cause.into(), cause.explanation().into()),
+        };
+        scenario.name.clone_from(&summary);
+        scenario.expect.loss = matches!(symptom, Symptom::Loss(_)).then_some(true);
+        let path = self.out.join(format!("{label}-{}.toml", scenario.seed));
+        let file = path.display().to_string();
+        let written = std::fs::create_dir_all(&self.out)
+            .and_then(|()| std::fs::write(&path, scenario.to_toml()));
+        written.with_context(|| format!("cannot write {file}"))?;
+        Ok(Saved {
+            symptom: label.into(),
+            summary,
+            detail,
+            faults: scenario.faults.len(),
+            transactions: gapless_scenario::Workload::plan(&scenario)
+                .transactions
+                .len(),
+            replay: replay_command(&file, scenario.seed),
+            file,
+        })
+    }
+}
+
+fn headline(tally: &Tally) -> String {
+    format!(
+        "{}, {} with a loss, {}",
+        count(tally.runs, "run"),
+        tally.runs_with_loss,
+        count(tally.failures, "failure")
+    )
+}
+
+impl std::fmt::Display for Findings<'_> {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        writeln!(formatter, "Faults that fired:")?;
+        for (kind, fired) in &self.tally.faults {
+            writeln!(formatter, "  {:<24} {fired:>7}", kind.to_string())?;
+        }
+        for saved in self.shrunk {
+            writeln!(formatter, "\n{}.", saved.summary)?;
+            saved
+                .detail
+                .lines()
+                .try_for_each(|line| writeln!(formatter, "  {}", crate::text::plain(line)))?;
+            let (faults, transactions) = (
+                count(saved.faults as u64, "fault"),
+                count(saved.transactions as u64, "transaction"),
+            );
+            writeln!(
+                formatter,
+                "  Shrunk to {faults} and {transactions}. Replay it: {}",
+                saved.replay
+            )?;
+        }
+        write!(formatter, "\nSeed {}: {}.", self.seed, headline(self.tally))
+    }
+}

@@ -1,0 +1,83 @@
+//! `gapless run`: plays scenario files.
+
+mod files;
+mod played;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use gapless_sim::fuzz::parallel_map;
+use gapless_sim::{Keep, play};
+
+pub use files::{Loaded, load};
+pub use played::{Played, replay_command};
+
+use crate::output::{Format, print, print_json};
+
+#[derive(clap::Args)]
+pub struct Run {
+    /// Scenario files, folders of them, or the names of built-in ones.
+    #[arg(value_name = "FILE or DIR")]
+    scenarios: Vec<PathBuf>,
+    /// Use this seed in place of each file's own.
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// Keep each run's dump, source log, connector config and trace, in a folder of its own under DIR.
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+}
+
+impl Run {
+    pub fn run(self, format: Format) -> Result<ExitCode> {
+        let mut scenarios = load(&self.scenarios)?;
+        for Loaded {
+            scenario, source, ..
+        } in &mut scenarios
+        {
+            scenario.seed = self.seed.unwrap_or(scenario.seed);
+            let ignored = scenario.ignored_properties();
+            if !ignored.is_empty() {
+                eprintln!(
+                    "note: {source}: the simulator does not model {}",
+                    ignored.join(", ")
+                );
+            }
+        }
+        let played: Result<Vec<Played>> = parallel_map(&scenarios, |loaded| self.simulate(loaded))
+            .into_iter()
+            .collect();
+        report(&played?, format)
+    }
+
+    fn simulate(&self, loaded: &Loaded) -> Result<Played> {
+        let outcome = match play(
+            &loaded.scenario,
+            if self.out.is_some() {
+                Keep::Artifacts
+            } else {
+                Keep::Nothing
+            },
+        ) {
+            Ok(outcome) => outcome,
+            Err(cause) => return Ok(Played::broken_off(loaded, cause)),
+        };
+        if let (Some(out), Some(artifacts)) = (&self.out, &outcome.artifacts) {
+            files::save(&out.join(&loaded.label), &loaded.scenario, artifacts)?;
+        }
+        Ok(Played::simulated(loaded, &outcome))
+    }
+}
+
+fn report(played: &[Played], format: Format) -> Result<ExitCode> {
+    match format {
+        Format::Json => print_json(&serde_json::json!({ "scenarios": played }))?,
+        Format::Text => {
+            played.iter().try_for_each(print)?;
+            print(played::summary(played))?;
+        }
+    }
+    Ok(ExitCode::from(u8::from(
+        played.iter().any(|played| !played.passed),
+    )))
+}

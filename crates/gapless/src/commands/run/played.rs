@@ -1,0 +1,146 @@
+//! The result of one scenario, in any world.
+
+use std::fmt::{self, Display};
+
+use gapless_core::{Finding, Verdict, count};
+use gapless_scenario::{Claims, Judgement, Rule, Violation};
+use gapless_sim::Outcome;
+use serde::Serialize;
+
+use super::files::Loaded;
+use crate::text::plain;
+
+#[derive(Default, Serialize)]
+pub struct Played {
+    pub name: String,
+    pub file: String,
+    pub seed: u64,
+    pub passed: bool,
+    /// None if the run did not reach its end.
+    pub verdict: Option<Verdict>,
+    /// The oracle's counts.
+    pub lost: u64,
+    pub reordered: u64,
+    /// The validator's count.
+    pub missing: u64,
+    /// The scenario's duration. The time that the pipeline then takes to drain is not counted.
+    pub simulated_seconds: serde_json::Value,
+    pub trace_hash: Option<String>,
+    pub findings: Vec<Finding>,
+    pub violations: Vec<Violation>,
+    /// The command that plays this run again.
+    pub replay: String,
+}
+
+pub fn replay_command(source: &str, seed: u64) -> String {
+    format!(
+        "gapless run {} --seed {seed}",
+        shlex::try_quote(source).unwrap_or(source.into())
+    )
+}
+
+impl Played {
+    fn of(loaded: &Loaded) -> Self {
+        let Loaded {
+            source, scenario, ..
+        } = loaded;
+        let duration = scenario.duration;
+        Self {
+            name: scenario.name.clone(),
+            file: source.clone(),
+            seed: scenario.seed,
+            simulated_seconds: if duration.subsec_nanos() == 0 {
+                duration.as_secs().into()
+            } else {
+                duration.as_secs_f64().into()
+            },
+            replay: replay_command(source, scenario.seed),
+            ..Self::default()
+        }
+    }
+
+    pub fn new(loaded: &Loaded, judgement: &Judgement, claims: &Claims) -> Self {
+        Self {
+            passed: judgement.violations.is_empty(),
+            verdict: Some(claims.conclusion.verdict),
+            lost: judgement.lost,
+            reordered: judgement.reordered,
+            missing: judgement.missing,
+            findings: claims.conclusion.findings.clone(),
+            violations: judgement.violations.clone(),
+            ..Self::of(loaded)
+        }
+    }
+
+    /// A story whose fault never happened has shown nothing, so it fails.
+    pub fn simulated(loaded: &Loaded, outcome: &Outcome) -> Self {
+        let mut played = Self::new(loaded, &outcome.judgement, &outcome.claims);
+        played.trace_hash = Some(format!("{:016x}", outcome.trace_hash));
+        for (index, fault) in loaded.scenario.faults.iter().enumerate() {
+            if outcome.faults.iter().all(|fired| fired.index != index) {
+                let cause = fault.on.map_or("it had nothing to act on".into(), |event| {
+                    format!("no `{event}` came")
+                });
+                played.fail(
+                    format!("the fault `{}` fires", fault.kind),
+                    format!("{cause} before the writes ended"),
+                );
+            }
+        }
+        played
+    }
+
+    pub fn broken_off(loaded: &Loaded, cause: impl Display) -> Self {
+        let mut played = Self::of(loaded);
+        played.fail("the run reaches its end".into(), cause.to_string());
+        played
+    }
+
+    fn fail(&mut self, expected: String, seen: String) {
+        self.passed = false;
+        self.violations.push(Violation {
+            rule: Rule::Expectation,
+            expected,
+            seen,
+        });
+    }
+}
+
+impl Display for Played {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let result = if self.passed { "ok" } else { "FAILED" };
+        let verdict = self
+            .verdict
+            .map_or("-".into(), |verdict| verdict.to_string());
+        write!(
+            formatter,
+            "{result:<6}  {verdict:<8}  {}",
+            plain(&self.name)
+        )?;
+        match (self.lost + self.missing, self.reordered) {
+            (0, 0) => {}
+            (0, reordered) => write!(formatter, " ({reordered} reordered)")?,
+            _ => write!(formatter, " ({} lost, {} named)", self.lost, self.missing)?,
+        }
+        for violation in &self.violations {
+            write!(formatter, "\n  It fails {}.", violation.rule)?;
+            violation
+                .to_string()
+                .lines()
+                .try_for_each(|line| write!(formatter, "\n    {}", plain(line)))?;
+        }
+        if self.passed {
+            Ok(())
+        } else {
+            write!(formatter, "\n  Replay it: {}", self.replay)
+        }
+    }
+}
+
+pub fn summary(played: &[Played]) -> String {
+    let passed = played.iter().filter(|played| played.passed).count();
+    format!(
+        "{passed} of {} passed.",
+        count(played.len() as u64, "scenario")
+    )
+}

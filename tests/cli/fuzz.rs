@@ -1,0 +1,63 @@
+//! `gapless fuzz`.
+
+use serde_json::Value;
+
+use crate::support::gapless;
+
+/// Runs it, and replays each scenario that it saved.
+fn fuzz(arguments: &str) -> (i32, Value) {
+    let out = tempfile::tempdir().unwrap();
+    let fixed = [
+        "fuzz",
+        "--format",
+        "json",
+        "--seed",
+        "1",
+        "--out",
+        out.path().to_str().unwrap(),
+    ];
+    let outcome = gapless(fixed.into_iter().chain(arguments.split(' ')));
+    let report = outcome.json();
+    for saved in report["shrunk"].as_array().unwrap() {
+        let replay = gapless(["run", saved["file"].as_str().unwrap()]);
+        assert_eq!(replay.code, 0, "{saved:#}\n{}", replay.stdout);
+    }
+    (outcome.code, report)
+}
+
+#[test]
+fn shards_split_the_runs() {
+    let runs = |arguments: &str| {
+        let (_, report) = fuzz(&format!(
+            "--faults offset-ahead,broker-restart --runs 21{arguments}"
+        ));
+        ["/runs", "/runs_with_loss", "/faults/offset-ahead"]
+            .map(|pointer| report.pointer(pointer).unwrap().as_u64().unwrap())
+    };
+    let (first, second) = (runs(" --shard 1/2"), runs(" --shard 2/2"));
+    assert_eq!(
+        [0, 1, 2].map(|index| first[index] + second[index]),
+        runs("")
+    );
+    assert_eq!(gapless(["fuzz", "--shard", "3/2"]).code, 2);
+}
+
+#[test]
+fn restarts_and_crashes_reach_the_losses_of_each_version() {
+    let causes = |version: &str| {
+        let (code, report) = fuzz(&format!("--find-loss --runs 200 --debezium {version}"));
+        assert_eq!(code, 1);
+        let shrunk = report["shrunk"].as_array().unwrap();
+        assert!(
+            shrunk
+                .iter()
+                .all(|saved| saved["faults"].as_u64() <= Some(2)
+                    && saved["transactions"].as_u64() <= Some(10)),
+            "{report:#}"
+        );
+        ["mid-copy", "shared-commit-lsn", "mid-key-update"]
+            .map(|cause| shrunk.iter().any(|saved| saved["symptom"] == cause))
+    };
+    assert_eq!(causes("3.6"), [true, true, true]);
+    assert_eq!(causes("3.7"), [false, false, true]);
+}
