@@ -185,8 +185,9 @@ impl Disorder {
             .filter(|arrival| !matches!(arrival.delivery.fate, Fate::Truncated { .. }));
         let newest = kept
             .clone()
-            .filter(|arrival| arrival.row.op != Op::Read)
             .filter_map(|arrival| arrival.change)
+            // A snapshot row can show a change that was lost, and that loss is the harm.
+            .filter(|change| !history.changes[*change].is_lost())
             .max();
         if let (Some(last), Some(change)) = (kept.next_back(), newest)
             && last.change < newest

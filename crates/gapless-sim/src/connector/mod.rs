@@ -122,8 +122,10 @@ impl Connector {
         };
     }
 
-    pub fn kill(&mut self) {
+    /// A worker that is not held at a chosen record dies while it sends a batch.
+    pub fn kill(&mut self, at_chosen_record: bool) {
         self.dying = true;
+        self.producer.cut_off |= at_chosen_record;
     }
 
     pub fn cut_off(&mut self) {
@@ -162,7 +164,12 @@ impl Connector {
             .records
             .iter()
             .all(|queued| queued.record.snapshot.is_none())
-            && self.broker.is_idle();
+            && (self.broker.is_idle()
+                || self
+                    .producer
+                    .acknowledged
+                    .as_ref()
+                    .is_some_and(|offset| !offset.snapshot_unfinished));
         matches!(&self.phase, Phase::Running(task) if task.snapshot.is_none() && sent)
     }
 

@@ -3,6 +3,8 @@
 use gapless_core::Position;
 use smallvec::SmallVec;
 
+use crate::postgres::{Edit, Transaction};
+
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Offset {
     /// The latest message's LSN.
@@ -32,6 +34,19 @@ impl Offset {
             edited: true,
             ..Self::default()
         }
+    }
+
+    /// Whether this offset lies inside the transaction and shows that the whole of a change was sent.
+    pub fn covers(&self, transaction: &Transaction, index: usize) -> bool {
+        let change = transaction.changes[index];
+        let is_half = matches!(change.edit, Edit::KeyUpdate { .. });
+        let place = (
+            change.lsn,
+            transaction.place_at_lsn(index) + usize::from(is_half),
+        );
+        self.after_row
+            && self.transaction == Some(transaction.xid)
+            && place <= (self.resume_from(), self.rows_at_lsn)
     }
 
     /// Where a restart asks the server to stream from.

@@ -16,6 +16,8 @@ use crate::postgres::{Edit, Signal, Transaction};
 /// What a running task holds in memory.
 pub struct Task {
     pub offset: Offset,
+    /// The offset that the task began with.
+    pub resumed: Offset,
     pub start: Position,
     /// The last commit received.
     pub cursor: Position,
@@ -33,6 +35,7 @@ pub struct Task {
 impl Task {
     pub fn new(offset: Offset, start: Position, resume: Resume) -> Self {
         Self {
+            resumed: offset.clone(),
             offset,
             start,
             cursor: start,
@@ -68,6 +71,8 @@ impl Connector {
                 let dropped = task.resume.drops(&frame);
                 match frame.part {
                     Part::Begin => self.begin(task, &frame.transaction),
+                    Part::Change(index)
+                        if dropped && task.resumed.covers(&frame.transaction, index) => {}
                     Part::Change(_) if dropped => self.pass_over(&frame.transaction),
                     Part::Change(index) => self.change(now, task, &frame.transaction, index),
                     Part::Commit => self.commit(now, task, &frame.transaction, dropped),
@@ -145,12 +150,9 @@ impl Connector {
             &mut task.offset,
             self.queue.total,
         );
-        let earlier_at_lsn = index
-            - transaction
-                .changes
-                .partition_point(|other| other.lsn < change.lsn);
+
         (offset.lsn, offset.processed) = (change.lsn, Some(change.lsn));
-        (offset.after_row, offset.rows_at_lsn) = (true, earlier_at_lsn + 1);
+        (offset.after_row, offset.rows_at_lsn) = (true, transaction.place_at_lsn(index));
         if self.silent_skips > 0 {
             self.pass_over(transaction);
         }

@@ -47,7 +47,7 @@ pub fn begin(fault: &Fault, now: Duration, layout: &Layout, world: &World) -> Op
         ConnectorRestart | OffsetAhead | SlotAdvanced | SlotDropped | SnapshotHandoffGap => {
             connector.stop()
         }
-        ConnectorCrash | SnapshotInterrupted => connector.kill(),
+        ConnectorCrash | SnapshotInterrupted => connector.kill(fault.on.is_some()),
         ZombieTask => connector.cut_off(),
         ValidatorCrash if fault.on == Some(Trigger::Checkpoint) => {
             watcher.dies_in_checkpoint = true

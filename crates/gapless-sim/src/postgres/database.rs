@@ -77,6 +77,16 @@ pub struct Transaction {
     pub signal: Option<Signal>,
 }
 
+impl Transaction {
+    /// A change's place, from 1, among those that share its LSN.
+    pub fn place_at_lsn(&self, index: usize) -> usize {
+        index + 1
+            - self
+                .changes
+                .partition_point(|other| other.lsn < self.changes[index].lsn)
+    }
+}
+
 #[derive(Clone)]
 pub struct TableRows {
     pub table: usize,

@@ -128,7 +128,7 @@ impl Fuzz {
         anyhow::ensure!(
             shard <= runs,
             "shard {shard} of {shards} gets none of the {}",
-            count(runs, "run")
+            count(runs, "run", "runs")
         );
         let (started, on_terminal) = (Instant::now(), std::io::stderr().is_terminal());
         let show = |progress: &str| {
@@ -198,9 +198,9 @@ impl Fuzz {
 fn headline(tally: &Tally) -> String {
     format!(
         "{}, {} with a loss, {}",
-        count(tally.runs, "run"),
+        count(tally.runs, "run", "runs"),
         tally.runs_with_loss,
-        count(tally.failures, "failure")
+        count(tally.failures, "failure", "failures")
     )
 }
 
@@ -217,8 +217,8 @@ impl std::fmt::Display for Findings<'_> {
                 .lines()
                 .try_for_each(|line| writeln!(formatter, "  {}", crate::text::plain(line)))?;
             let (faults, transactions) = (
-                count(saved.faults as u64, "fault"),
-                count(saved.transactions as u64, "transaction"),
+                count(saved.faults as u64, "fault", "faults"),
+                count(saved.transactions as u64, "transaction", "transactions"),
             );
             writeln!(
                 formatter,

@@ -103,7 +103,9 @@ impl Trial<'_> {
         {
             let decidable = |index: &usize| {
                 let change = &self.history.changes[*index];
-                change.duty == Duty::Owed && !self.blind.hides(change.commit)
+                change.duty == Duty::Owed
+                    && !self.blind.hides(change.commit)
+                    && !self.named.contains(index)
             };
             if let Some(index) = self.history.changes_in(range(finding)).find(decidable) {
                 return breach(

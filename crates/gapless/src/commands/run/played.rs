@@ -141,6 +141,6 @@ pub fn summary(played: &[Played]) -> String {
     let passed = played.iter().filter(|played| played.passed).count();
     format!(
         "{passed} of {} passed.",
-        count(played.len() as u64, "scenario")
+        count(played.len() as u64, "scenario", "scenarios")
     )
 }
