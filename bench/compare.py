@@ -30,7 +30,11 @@ SHAPES: dict[str, tuple[int, str, str]] = {
     "500 tables": (200_000, "--tables 500", "cat"),
     "1,000 partitions": (200_000, "--tables 1 --partitions 1000", "cat"),
     "one transaction": (1_000_000, "--one-transaction", "cat"),
-    "grouped by partition": (1_000_000, "", "LC_ALL=C sort --stable --field-separator=, --key=1,2"),
+    "grouped by partition": (
+        1_000_000,
+        "",
+        "LC_ALL=C sort --stable --field-separator=, --key=1,2",
+    ),
 }
 
 
@@ -42,19 +46,35 @@ class Timing:
     output: Any
 
 
-def measure(command: list[str], cores: int = len(CORES), repeats: int = REPEATS) -> Timing:
+def measure(
+    command: list[str], cores: int = len(CORES), repeats: int = REPEATS
+) -> Timing:
     """The median run of a command that prints JSON."""
     timings = []
     for _ in range(repeats):
         start = time.perf_counter()
         pinned = ["taskset", "--cpu-list", ",".join(map(str, CORES[:cores])), *command]
         # GNU time reports the command's own peak memory; a child of Python would inherit Python's.
-        result = subprocess.run(["time", "--quiet", "--format=%U %S %M", *pinned], capture_output=True, text=True, check=False)
+        result = subprocess.run(
+            ["time", "--quiet", "--format=%U %S %M", *pinned],
+            capture_output=True,
+            text=True,
+            check=False,
+        )
         seconds = time.perf_counter() - start
         if result.returncode not in (0, 3):
-            sys.exit(f"{shlex.join(command)} failed:\n{result.stdout[:2000]}{result.stderr}")
+            sys.exit(
+                f"{shlex.join(command)} failed:\n{result.stdout[:2000]}{result.stderr}"
+            )
         user, system, kilobytes = map(float, result.stderr.splitlines()[-1].split())
-        timings.append(Timing(seconds, user + system, kilobytes * 1024 / 1e6, json.loads(result.stdout)))
+        timings.append(
+            Timing(
+                seconds,
+                user + system,
+                kilobytes * 1024 / 1e6,
+                json.loads(result.stdout),
+            )
+        )
     return sorted(timings, key=lambda timing: timing.seconds)[repeats // 2]
 
 
@@ -65,7 +85,16 @@ def generated(name: str, records: int, options: str, output_filter: str) -> Path
         print(f"Generating {name}", file=sys.stderr)
         folder.mkdir(parents=True, exist_ok=True)
         generator = f"{shlex.quote(sys.executable)} bench/generate.py {folder} --records {records} {options}"
-        subprocess.run(["bash", "-o", "pipefail", "-c", f"{generator} | {output_filter} >{folder}/partial"], check=True)
+        subprocess.run(
+            [
+                "bash",
+                "-o",
+                "pipefail",
+                "-c",
+                f"{generator} | {output_filter} >{folder}/partial",
+            ],
+            check=True,
+        )
         (folder / "partial").rename(folder / "dump")
     return folder
 
@@ -92,11 +121,24 @@ def time_check(folder: Path, repeats: int = REPEATS) -> list[Timing]:
     """`check` alone and with the source log. A time counts only with the right verdict."""
     timings = []
     with registry(folder) as url:
-        command = [GAPLESS, "check", f"{folder}/dump", "--format", "json", "--registry", url]
-        for options, verdict in (([], "unproven"), (["--source-log", f"{folder}/source.jsonl"], "complete")):
+        command = [
+            GAPLESS,
+            "check",
+            f"{folder}/dump",
+            "--format",
+            "json",
+            "--registry",
+            url,
+        ]
+        for options, verdict in (
+            ([], "unproven"),
+            (["--source-log", f"{folder}/source.jsonl"], "complete"),
+        ):
             timings.append(measure(command + options, repeats=repeats))
             if timings[-1].output["verdict"] != verdict:
-                sys.exit(f"{shlex.join(command + options)} gave {timings[-1].output['verdict']}, not {verdict}")
+                sys.exit(
+                    f"{shlex.join(command + options)} gave {timings[-1].output['verdict']}, not {verdict}"
+                )
     return timings
 
 
@@ -114,38 +156,94 @@ def job_check() -> None:
     folder = generated("standard", *SHAPES["standard"])
     alone, with_source = time_check(folder)
     results = {"`check`": (alone, 0), "`check --source-log`": (with_source, 0)}
-    peers = {"duckdb": "DuckDB, counts only", "msgspec": "`lsn > last + 1`, msgspec", "standard": "`lsn > last + 1`, standard library"}
+    peers = {
+        "duckdb": "DuckDB, counts only",
+        "msgspec": "`lsn > last + 1`, msgspec",
+        "standard": "`lsn > last + 1`, standard library",
+    }
     for peer, title in peers.items():
-        timing = measure([sys.executable, "bench/peers.py", peer, f"{folder}/dump"], repeats=1 if peer == "standard" else REPEATS)
-        timing.seconds, timing.cpu_seconds = timing.output["seconds"], timing.output["cpu_seconds"]
+        timing = measure(
+            [sys.executable, "bench/peers.py", peer, f"{folder}/dump"],
+            repeats=1 if peer == "standard" else REPEATS,
+        )
+        timing.seconds, timing.cpu_seconds = (
+            timing.output["seconds"],
+            timing.output["cpu_seconds"],
+        )
         results[title] = (timing, timing.output["alarms"])
     size = (folder / "dump").stat().st_size / 1e6
-    heading(f"1,000,000 records, {size:.0f} MB, on {len(CORES)} cores", "Program", "Seconds", "CPU seconds", "Speed against DuckDB", "Peak MB", "False alarms")
+    heading(
+        f"1,000,000 records, {size:.0f} MB, on {len(CORES)} cores",
+        "Program",
+        "Seconds",
+        "CPU seconds",
+        "Speed against DuckDB",
+        "Peak MB",
+        "False alarms",
+    )
     for title, (timing, alarms) in results.items():
         ratio = results[peers["duckdb"]][0].seconds / timing.seconds
-        row(title, f"{timing.seconds:.2f}", f"{timing.cpu_seconds:.2f}", f"{ratio:.2f}", f"{timing.megabytes:.0f}", f"{alarms:,}")
+        row(
+            title,
+            f"{timing.seconds:.2f}",
+            f"{timing.cpu_seconds:.2f}",
+            f"{ratio:.2f}",
+            f"{timing.megabytes:.0f}",
+            f"{alarms:,}",
+        )
 
 
 def job_memory() -> None:
-    heading("Peak resident memory of `check`, in sent order, from gzip", "Records", "MB alone", "MB with the source log")
+    heading(
+        "Peak resident memory of `check`, in sent order, from gzip",
+        "Records",
+        "MB alone",
+        "MB with the source log",
+    )
     for records in (1_000_000, 10_000_000):
-        timings = time_check(generated(f"{records} packed", records, "", "gzip --fast"), repeats=1)
+        timings = time_check(
+            generated(f"{records} packed", records, "", "gzip --fast"), repeats=1
+        )
         row(f"{records:,}", *(f"{timing.megabytes:.0f}" for timing in timings))
 
 
 def job_shapes() -> None:
-    heading("`check` on other inputs", "Input", "Records", "MB", "Seconds", "Peak MB", "Seconds with the source log", "Peak MB with it")
+    heading(
+        "`check` on other inputs",
+        "Input",
+        "Records",
+        "MB",
+        "Seconds",
+        "Peak MB",
+        "Seconds with the source log",
+        "Peak MB with it",
+    )
     for name, shape in SHAPES.items():
         folder = generated(name, *shape)
-        cells = [cell for timing in time_check(folder) for cell in (f"{timing.seconds:.2f}", f"{timing.megabytes:.0f}")]
-        row(name, f"{shape[0]:,}", f"{(folder / 'dump').stat().st_size / 1e6:,.0f}", *cells)
+        cells = [
+            cell
+            for timing in time_check(folder)
+            for cell in (f"{timing.seconds:.2f}", f"{timing.megabytes:.0f}")
+        ]
+        row(
+            name,
+            f"{shape[0]:,}",
+            f"{(folder / 'dump').stat().st_size / 1e6:,.0f}",
+            *cells,
+        )
 
 
 def job_run() -> None:
     heading("`run` on one core", "Scenario", "Seconds", "Times real time")
-    for title, files in (("50 writes a second", ["bench/busy.toml"]), ("an idle hour", ["bench/idle.toml"]), ("the catalogue", [])):
+    for title, files in (
+        ("50 writes a second", ["bench/busy.toml"]),
+        ("an idle hour", ["bench/idle.toml"]),
+        ("the catalogue", []),
+    ):
         timing = measure([GAPLESS, "run", *files, "--format", "json"], cores=1)
-        simulated = sum(scenario["simulated_seconds"] for scenario in timing.output["scenarios"])
+        simulated = sum(
+            scenario["simulated_seconds"] for scenario in timing.output["scenarios"]
+        )
         row(title, f"{timing.seconds:.2f}", f"{simulated / timing.seconds:,.0f}")
 
 
@@ -153,12 +251,22 @@ def job_fuzz() -> None:
     heading("`fuzz`", "Cores", "Runs a minute", "Against one core")
     rates = []
     for cores in sorted({1, len(CORES)}):
-        timing = measure([GAPLESS, "fuzz", "--runs", "2000", "--seed", "1", "--format", "json"], cores, repeats=1)
+        timing = measure(
+            [GAPLESS, "fuzz", "--runs", "2000", "--seed", "1", "--format", "json"],
+            cores,
+            repeats=1,
+        )
         rates.append(60 * timing.output["runs"] / timing.seconds)
         row(str(cores), f"{rates[-1]:,.0f}", f"{rates[-1] / rates[0]:.2f}")
 
 
-JOBS = {"check": job_check, "memory": job_memory, "shapes": job_shapes, "run": job_run, "fuzz": job_fuzz}
+JOBS = {
+    "check": job_check,
+    "memory": job_memory,
+    "shapes": job_shapes,
+    "run": job_run,
+    "fuzz": job_fuzz,
+}
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(JOBS):

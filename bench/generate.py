@@ -39,16 +39,26 @@ def partition_hash(key: bytes) -> int:
 
 def connect_schema(value: Any, name: str) -> Json:
     if isinstance(value, dict):
-        fields = [connect_schema(inner, f"{name}.{field}") | {"field": field} for field, inner in value.items()]
+        fields = [
+            connect_schema(inner, f"{name}.{field}") | {"field": field}
+            for field, inner in value.items()
+        ]
         return {"type": "struct", "fields": fields, "optional": True, "name": name}
     if isinstance(value, list):
-        return {"type": "array", "items": connect_schema(value[0], name), "optional": True}
+        return {
+            "type": "array",
+            "items": connect_schema(value[0], name),
+            "optional": True,
+        }
     return {"type": "int64" if isinstance(value, int) else "string", "optional": True}
 
 
 def avro_schema(value: Any, name: str) -> Any:
     if isinstance(value, dict):
-        fields = [{"name": field, "type": ["null", avro_schema(inner, f"{name}_{field}")]} for field, inner in value.items()]
+        fields = [
+            {"name": field, "type": ["null", avro_schema(inner, f"{name}_{field}")]}
+            for field, inner in value.items()
+        ]
         return {"type": "record", "name": name, "fields": fields}
     if isinstance(value, list):
         return {"type": "array", "items": avro_schema(value[0], name)}
@@ -63,17 +73,23 @@ class Converter:
         self.prefixes: dict[str, bytes] = {}
         self.schemas: dict[str, Any] = {}
 
-    def __call__(self, kind: str, value: Json) -> bytes:
+    def __call__(self, kind: str, value: Json, nullable: Json | None = None) -> bytes:
+        """`nullable` has examples of the members that may be null."""
         if self.form == "json":
             return compact(value).encode()
         if self.form == "schemas":
             if kind not in self.prefixes:
-                self.prefixes[kind] = b'{"schema":%s,"payload":' % compact(connect_schema(value, kind)).encode()
+                self.prefixes[kind] = (
+                    b'{"schema":%s,"payload":'
+                    % compact(connect_schema(value | (nullable or {}), kind)).encode()
+                )
             return self.prefixes[kind] + compact(value).encode() + b"}"
         import fastavro  # type: ignore[import-not-found, unused-ignore]
 
         if kind not in self.prefixes:
-            self.schemas[kind] = fastavro.parse_schema(avro_schema(value, kind))
+            self.schemas[kind] = fastavro.parse_schema(
+                avro_schema(value | (nullable or {}), kind)
+            )
             self.prefixes[kind] = len(self.schemas).to_bytes(5, "big")
         datum = io.BytesIO()
         fastavro.schemaless_writer(datum, self.schemas[kind], value)
@@ -86,26 +102,37 @@ def quoted(content: bytes) -> bytes:
 
 
 class Pipeline:
-    def __init__(self, options: argparse.Namespace, dump: BinaryIO, source_log: TextIO) -> None:
+    def __init__(
+        self, options: argparse.Namespace, dump: BinaryIO, source_log: TextIO
+    ) -> None:
         self.options, self.dump, self.source_log = options, dump, source_log
         self.random = random.Random(1)
         self.convert = Converter(options.form)
         self.tables = [f"orders_{number}" for number in range(options.tables)]
         self.next_id = dict.fromkeys(self.tables, SNAPSHOT_ROWS // options.tables)
-        self.padding = {f"note_{number}": "lorem ipsum dolor sit amet" for number in range(options.extra_columns)}
+        self.padding = {
+            f"note_{number}": "lorem ipsum dolor sit amet"
+            for number in range(options.extra_columns)
+        }
         self.offsets: Counter[tuple[str, int]] = Counter()
         self.records, self.xid, self.lsn = 0, 203_000, FIRST_LSN
         self.previous_commit = "null"
 
-    def send(self, topic: str, partitions: int, headers: str, key: bytes, value: bytes) -> None:
+    def send(
+        self, topic: str, partitions: int, headers: str, key: bytes, value: bytes
+    ) -> None:
         partition = partition_hash(key) % partitions if partitions > 1 else 0
         place = f'"topic":"{topic}","partition":{partition},"offset":{self.offsets[topic, partition]}'
         start = f'{{{place},"tstype":"create","ts":{START_MS + self.records // 64},"broker":1,{headers}'
-        self.dump.write(b'%s"key":%s,"payload":%s}\n' % (start.encode(), quoted(key), quoted(value)))
+        self.dump.write(
+            b'%s"key":%s,"payload":%s}\n' % (start.encode(), quoted(key), quoted(value))
+        )
         self.offsets[topic, partition] += 1
         self.records += 1
 
-    def send_row(self, table: str, op: str, row_id: int, snapshot: str, transaction: Json | None) -> None:
+    def send_row(
+        self, table: str, op: str, row_id: int, snapshot: str, transaction: Json | None
+    ) -> None:
         commit_ms = START_MS + self.xid
         source = {
             "version": "3.6.3.Final", "connector": "postgresql", "name": "shop", "ts_ms": commit_ms, "snapshot": snapshot,
@@ -114,13 +141,25 @@ class Pipeline:
             "lsn": self.lsn, "xmin": None, "origin": None, "origin_lsn": None,
         }  # fmt: skip
         status = self.random.choice(["pending", "paid", "shipped"])
-        row = {"id": row_id, "owner": self.random.randrange(5000), "status": status, "total_cents": self.random.randrange(50_000)}
+        row = {
+            "id": row_id,
+            "owner": self.random.randrange(5000),
+            "status": status,
+            "total_cents": self.random.randrange(50_000),
+        }
         sent_ms = commit_ms + 19
         envelope = {
             "before": None, "after": row | self.padding, "source": source, "transaction": transaction, "op": op,
             "ts_ms": sent_ms, "ts_us": sent_ms * 1000 + 249, "ts_ns": sent_ms * 1_000_000 + 249_328,
         }  # fmt: skip
-        key, value = self.convert("Key", {"id": row_id}), self.convert("Change" if transaction else "Read", envelope)
+        nullable = {
+            "before": envelope["after"],
+            "transaction": {"id": "", "total_order": 1, "data_collection_order": 1},
+        }
+        key, value = (
+            self.convert("Key", {"id": row_id}),
+            self.convert("Envelope", envelope, nullable),
+        )
         self.send(f"shop.public.{table}", self.options.partitions, HEADERS, key, value)
 
     def send_marker(self, status: str, counts: Counter[str] | None) -> None:
@@ -129,17 +168,39 @@ class Pipeline:
             "status": status,
             "id": marker_id,
             "event_count": counts and counts.total(),
-            "data_collections": counts and [{"data_collection": f"public.{table}", "event_count": count} for table, count in counts.items()],
+            "data_collections": counts
+            and [
+                {"data_collection": f"public.{table}", "event_count": count}
+                for table, count in counts.items()
+            ],
             "ts_ms": START_MS + self.xid,
         }
-        self.send("shop.transaction", 1, "", self.convert("Id", {"id": marker_id}), self.convert(status, marker))
+        nullable = {
+            "event_count": 1,
+            "data_collections": [{"data_collection": "", "event_count": 1}],
+        }
+        self.send(
+            "shop.transaction",
+            1,
+            "",
+            self.convert("Id", {"id": marker_id}),
+            self.convert("Marker", marker, nullable),
+        )
 
     def log(self, **line: Any) -> None:
         self.source_log.write(compact(line) + "\n")
 
     def snapshot(self) -> None:
-        self.log(type="start", lsn=self.lsn, rows={f"public.{table}": rows for table, rows in self.next_id.items()})
-        rows = [(table, row_id) for table, count in self.next_id.items() for row_id in range(count)]
+        self.log(
+            type="start",
+            lsn=self.lsn,
+            rows={f"public.{table}": rows for table, rows in self.next_id.items()},
+        )
+        rows = [
+            (table, row_id)
+            for table, count in self.next_id.items()
+            for row_id in range(count)
+        ]
         for index, (table, row_id) in enumerate(rows):
             markers = {
                 "last": index == len(rows) - 1,
@@ -147,7 +208,13 @@ class Pipeline:
                 "last_in_data_collection": row_id == self.next_id[table] - 1,
                 "first_in_data_collection": row_id == 0,
             }
-            self.send_row(table, "r", row_id, next((name for name, fits in markers.items() if fits), "true"), None)
+            self.send_row(
+                table,
+                "r",
+                row_id,
+                next((name for name, fits in markers.items() if fits), "true"),
+                None,
+            )
 
     def transaction(self, size: int) -> None:
         self.xid += 1
@@ -157,12 +224,27 @@ class Pipeline:
         for order in range(1, size + 1):
             table = self.random.choice(self.tables)
             op = self.random.choice("cu")
-            row_id = self.next_id[table] if op == "c" else self.random.randrange(self.next_id[table])
+            row_id = (
+                self.next_id[table]
+                if op == "c"
+                else self.random.randrange(self.next_id[table])
+            )
             self.next_id[table] += op == "c"
             counts[table] += 1
-            block = {"id": f"{self.xid}:{self.lsn}", "total_order": order, "data_collection_order": counts[table]}
+            block = {
+                "id": f"{self.xid}:{self.lsn}",
+                "total_order": order,
+                "data_collection_order": counts[table],
+            }
             self.send_row(table, op, row_id, "false", block)
-            self.log(type="change", xid=self.xid, lsn=self.lsn, table=f"public.{table}", op=op, key={"id": row_id})
+            self.log(
+                type="change",
+                xid=self.xid,
+                lsn=self.lsn,
+                table=f"public.{table}",
+                op=op,
+                key={"id": row_id},
+            )
             self.lsn += 8 * self.random.randrange(12, 30)
         self.send_marker("END", counts)
         self.log(type="commit", xid=self.xid, lsn=self.lsn)
@@ -171,7 +253,11 @@ class Pipeline:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="gets source.jsonl and schemas.json; the dump goes to standard output")
+    parser.add_argument(
+        "folder",
+        type=Path,
+        help="gets source.jsonl and schemas.json; the dump goes to standard output",
+    )
     parser.add_argument("--records", type=int, default=1_000_000)
     parser.add_argument("--form", choices=["json", "schemas", "avro"], default="json")
     parser.add_argument("--tables", type=int, default=4)
@@ -183,8 +269,13 @@ def main() -> None:
         pipeline = Pipeline(options, sys.stdout.buffer, source_log)
         pipeline.snapshot()
         while (left := options.records - pipeline.records) > 0:
-            pipeline.transaction(left if options.one_transaction else pipeline.random.randint(1, 10))
-    schemas = [{name: part for name, part in schema.items() if not name.startswith("__")} for schema in pipeline.convert.schemas.values()]
+            pipeline.transaction(
+                left if options.one_transaction else pipeline.random.randint(1, 10)
+            )
+    schemas = [
+        {name: part for name, part in schema.items() if not name.startswith("__")}
+        for schema in pipeline.convert.schemas.values()
+    ]
     (options.folder / "schemas.json").write_text(json.dumps(schemas))
 
 

@@ -3,6 +3,8 @@
 import json
 import sys
 import time
+from collections.abc import Callable
+from typing import Any
 
 import duckdb  # type: ignore[import-not-found, unused-ignore]
 import msgspec  # type: ignore[import-not-found, unused-ignore]
@@ -27,8 +29,14 @@ def duckdb_counts(dump: str) -> int:
 def msgspec_rule(dump: str) -> int:
     """The changes that `lsn > last + 1` calls a gap."""
     source = msgspec.defstruct("Source", [("lsn", int)])
-    decode_value = msgspec.json.Decoder(msgspec.defstruct("Value", [("source", source | None, None)])).decode
-    decode_line = msgspec.json.Decoder(msgspec.defstruct("Line", [("topic", str), ("partition", int), ("payload", str)])).decode
+    decode_value: Callable[[str], Any] = msgspec.json.Decoder(
+        msgspec.defstruct("Value", [("source", source | None, None)])
+    ).decode
+    decode_line: Callable[[bytes], Any] = msgspec.json.Decoder(
+        msgspec.defstruct(
+            "Line", [("topic", str), ("partition", int), ("payload", str)]
+        )
+    ).decode
     last: dict[tuple[str, int], int] = {}
     gaps = 0
     with open(dump, "rb") as lines:
@@ -47,18 +55,34 @@ def standard_rule(dump: str) -> int:
         for line in lines:
             record = json.loads(line)
             if block := json.loads(record["payload"]).get("source"):
-                gaps += is_gap(last, (record["topic"], record["partition"]), block["lsn"])
+                gaps += is_gap(
+                    last, (record["topic"], record["partition"]), block["lsn"]
+                )
     return gaps
 
 
-def is_gap(last: dict[tuple[str, int], int], partition: tuple[str, int], lsn: int) -> bool:
+def is_gap(
+    last: dict[tuple[str, int], int], partition: tuple[str, int], lsn: int
+) -> bool:
     jumped = lsn > last.get(partition, lsn) + 1
     last[partition] = lsn
     return jumped
 
 
 if __name__ == "__main__":
-    peer = {"duckdb": duckdb_counts, "msgspec": msgspec_rule, "standard": standard_rule}[sys.argv[1]]
+    peer = {
+        "duckdb": duckdb_counts,
+        "msgspec": msgspec_rule,
+        "standard": standard_rule,
+    }[sys.argv[1]]
     start, start_cpu = time.perf_counter(), time.process_time()
     alarms = peer(sys.argv[2])
-    print(json.dumps({"seconds": time.perf_counter() - start, "cpu_seconds": time.process_time() - start_cpu, "alarms": alarms}))
+    print(
+        json.dumps(
+            {
+                "seconds": time.perf_counter() - start,
+                "cpu_seconds": time.process_time() - start_cpu,
+                "alarms": alarms,
+            }
+        )
+    )

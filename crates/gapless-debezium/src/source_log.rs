@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use gapless_core::{Key, Op, Position, SourceLine};
 
 use crate::decode::Names;
-use crate::dump::chunks::{Chunk, Chunker};
+use crate::dump::chunks::{Chunk, Chunker, is_status_line};
 use crate::input::{self, InputError};
 use crate::json::{Cursor, Json, JsonError};
 
@@ -69,6 +69,7 @@ impl SourceLog {
                     Ok(members) => self
                         .ready
                         .push((line, members.convert(piece.text, &mut self.names))),
+                    Err(_) if is_status_line(piece.text) => {}
                     Err(JsonError::CutOff) if piece.is_unterminated => {
                         self.cut_off = Some(InputError::new(
                             &self.path,

@@ -91,6 +91,8 @@ fn the_way_a_file_was_saved_changes_nothing() {
     );
     reference.assert_same("blank lines", text.replace('\n', "\n \n\n"));
     reference.assert_same("no final line end", text.trim_end());
+    let as_floats = reference.rewrite(|record| record["offset"] = record["offset"].as_f64().into());
+    reference.assert_same("whole numbers as floats", lines(as_floats));
     let status = "% Reached end of topic shop.transaction [0] at offset 9: exiting\nProcessed a total of 206 messages\n";
     reference.assert_same(
         "status lines",

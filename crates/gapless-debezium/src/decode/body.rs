@@ -7,6 +7,7 @@ use gapless_core::{
 use super::fields::{Fields, Source};
 use super::flattened::header_value;
 use super::rules::Rules;
+use super::schema_skip::SchemaSkip;
 use super::{Names, key, place};
 use crate::json::{self, Json};
 use crate::raw::RecordView;
@@ -24,6 +25,7 @@ pub(super) struct Reading<'a, 'line> {
     pub view: &'a RecordView<'line>,
     pub rules: &'a Rules,
     pub names: &'a mut Names,
+    pub schema_skip: &'a mut SchemaSkip,
     /// The key as JSON without its wrapper, or as plain text.
     pub key: Json<'a>,
     /// The connector's name, if the key or the value tells it.
@@ -35,7 +37,8 @@ impl Reading<'_, '_> {
     pub fn body(&mut self, value: Option<&[u8]>) -> Result<Body, String> {
         let text = value.unwrap_or_default();
         let mut fields = Fields::default();
-        let parsed = fields.read(text);
+        let topic = self.view.topic.as_deref().unwrap_or_default();
+        let parsed = fields.read(text, &mut |cursor| self.schema_skip.skip(cursor, topic));
         // An outbox event's value is the application's own, and may be anything.
         if let Some(id) = self.view.header("id")
             && !(fields.source.connector.is_present()

@@ -2,6 +2,8 @@
 
 use crate::json::{self, Cursor, Json};
 
+type SkipSchema<'a> = dyn FnMut(&mut Cursor<'_>) -> json::Result<()> + 'a;
+
 #[derive(Default)]
 pub(super) struct Fields<'a> {
     pub op: Json<'a>,
@@ -70,14 +72,18 @@ impl<'a> Source<'a> {
 
 impl<'a> Fields<'a> {
     /// Reads a value, bare or inside a `schema` or `schemaId` wrapper.
-    pub fn read(&mut self, text: &'a [u8]) -> json::Result<()> {
+    pub fn read(&mut self, text: &'a [u8], skip_schema: &mut SkipSchema<'_>) -> json::Result<()> {
         let mut cursor = Cursor::new(text);
-        self.read_members(&mut cursor, true)?;
+        self.read_members(&mut cursor, Some(skip_schema))?;
         cursor.end()
     }
 
-    fn read_members(&mut self, outer: &mut Cursor<'a>, may_be_wrapper: bool) -> json::Result<()> {
-        let mut cursor = outer.clone();
+    fn read_members(
+        &mut self,
+        outer: &mut Cursor<'a>,
+        mut skip_schema: Option<&mut SkipSchema<'_>>,
+    ) -> json::Result<()> {
+        let (mut cursor, may_be_wrapper) = (outer.clone(), skip_schema.is_some());
         cursor.members(
             #[inline(always)]
             |cursor, name| {
@@ -98,10 +104,12 @@ impl<'a> Fields<'a> {
                     {
                         cursor.peek()?;
                         let text = cursor.rest();
-                        cursor.apart(|cursor| self.read_members(cursor, false))?;
+                        cursor.apart(|cursor| self.read_members(cursor, None))?;
                         self.payload = Json(&text[..text.len() - cursor.rest().len()]);
                     }
-                    b"schema" | b"schemaId" if may_be_wrapper => cursor.apart(Cursor::skip)?,
+                    b"schema" | b"schemaId" if let Some(skip) = &mut skip_schema => {
+                        cursor.apart(skip)?
+                    }
                     _ => self.set(name, cursor.value()?),
                 }
                 Ok(())

@@ -39,7 +39,7 @@ pub(super) fn unwrap<'a>(text: &'a [u8], names: &mut Names) -> Option<(Json<'a>,
 pub(super) fn columns(key: Json<'_>, added_column: &str) -> Option<Key> {
     let text = str::from_utf8(key.0).ok().filter(|_| key.is_object())?;
     let rerouted = text.len() > added_column.len() && text.contains(added_column);
-    if !rerouted && !key.0[1..].iter().any(|byte| *byte == b'{') {
+    if !rerouted && !key.0[1..].contains(&b'{') {
         return Some(Key::new(text));
     }
     let mut columns = serde_json::Map::new();

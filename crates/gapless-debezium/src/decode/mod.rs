@@ -7,6 +7,7 @@ mod key;
 mod names;
 mod place;
 mod rules;
+mod schema_skip;
 
 use std::sync::Arc;
 
@@ -23,12 +24,14 @@ use crate::{ConnectorConfig, RawRecord, Registry, RegistryUnavailable};
 use body::Reading;
 use flattened::header_value;
 use rules::Rules;
+use schema_skip::SchemaSkip;
 
 /// Decodes the records of any Debezium connector. Give each thread a clone.
 #[derive(Clone)]
 pub struct Decoder {
     rules: Arc<Rules>,
     names: Names,
+    schema_skip: SchemaSkip,
     schemas: Schemas,
     /// Room for an Avro key and value as JSON.
     rewritten: [Vec<u8>; 2],
@@ -41,6 +44,7 @@ impl Decoder {
         Self {
             rules: Arc::new(Rules::new(config)),
             names: Names::default(),
+            schema_skip: SchemaSkip::default(),
             schemas: Schemas::default(),
             rewritten: Default::default(),
         }
@@ -118,6 +122,7 @@ impl Decoder {
             view,
             rules: &self.rules,
             names: &mut self.names,
+            schema_skip: &mut self.schema_skip,
             key,
             connector: None,
         };

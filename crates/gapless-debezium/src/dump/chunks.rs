@@ -114,6 +114,14 @@ impl Chunker {
         loop {
             length += self.fill(&mut chunk.buffer[length..goal])?;
             let text = &chunk.buffer[..length];
+            if self.has_documents.is_none()
+                && !text.contains(&b'\n')
+                && text.trim_ascii().contains(&b'\r')
+            {
+                return Err(io::Error::other(
+                    "its lines end in CR alone. Convert them to LF or CRLF",
+                ));
+            }
             chunk.has_documents = *self.has_documents.get_or_insert_with(|| spans_lines(text));
             let mut documents = Vec::new();
             let whole = if chunk.has_documents {
@@ -169,6 +177,7 @@ pub(crate) fn is_status_line(line: &[u8]) -> bool {
         "org.apache.kafka.common.errors.TimeoutException",
         "SLF4J",
         "//",
+        "```",
     ];
     matches!(
         line,

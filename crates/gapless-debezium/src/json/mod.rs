@@ -165,8 +165,15 @@ impl<'a> Cursor<'a> {
     }
 
     #[inline(never)]
-    pub fn skip(&mut self) -> Result<()> {
+    fn skip(&mut self) -> Result<()> {
         self.value().map(drop)
+    }
+
+    /// Passes over `object`, whose syntax has been checked before, if that is what comes next.
+    pub fn skip_known(&mut self, object: &[u8]) -> bool {
+        let found = self.rest().starts_with(object);
+        self.at += if found { object.len() } else { 0 };
+        found
     }
 
     #[inline(never)]

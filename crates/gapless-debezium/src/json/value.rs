@@ -113,5 +113,7 @@ impl<'a> Json<'a> {
 
 #[inline]
 pub(crate) fn parse_u64(digits: &[u8]) -> Option<u64> {
-    atoi_simd::parse_pos::<u64, true>(digits).ok()
+    let parse = |digits| atoi_simd::parse_pos::<u64, true>(digits).ok();
+    // A data frame with nulls saves whole numbers as floats, which are exact below 2^53.
+    parse(digits).or_else(|| parse(digits.strip_suffix(b".0")?).filter(|number| *number < 1 << 53))
 }
