@@ -1,7 +1,9 @@
 """Runs the benchmark's jobs and prints a Markdown table for each. Start it with bench/run."""
 
+import argparse
 import contextlib
 import http.server
+import io
 import json
 import os
 import shlex
@@ -149,7 +151,7 @@ def heading(title: str, *columns: str) -> None:
 
 
 def row(*cells: str) -> None:
-    print("|", " | ".join(cells), "|", flush=True)
+    print("|", " | ".join(cells), "|")
 
 
 def job_check() -> None:
@@ -268,8 +270,33 @@ JOBS = {
     "fuzz": job_fuzz,
 }
 
+
+def record(job: str, table: str) -> None:
+    """Puts a job's table between its two comments in the performance page."""
+    page = Path("docs/performance.md")
+    before, rest = page.read_text().split(f"<!-- {job} -->")
+    after = rest.split(f"<!-- end of {job} -->")[1]
+    page.write_text(f"{before}<!-- {job} -->{table}\n<!-- end of {job} -->{after}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="bench/run")
+    parser.add_argument(
+        "jobs", nargs="*", help=f"any of {', '.join(JOBS)}; all by default"
+    )
+    parser.add_argument(
+        "--write", action="store_true", help="update docs/performance.md"
+    )
+    options = parser.parse_args()
+    if unknown := set(options.jobs) - set(JOBS):
+        parser.error(f"there is no job {unknown.pop()}")
+    for job in options.jobs or JOBS:
+        with contextlib.redirect_stdout(io.StringIO()) as table:
+            JOBS[job]()
+        print(table.getvalue(), end="", flush=True)
+        if options.write:
+            record(job, table.getvalue())
+
+
 if __name__ == "__main__":
-    if unknown := set(sys.argv[1:]) - set(JOBS):
-        sys.exit(f"There is no job {unknown.pop()}. The jobs are {', '.join(JOBS)}.")
-    for job in sys.argv[1:] or JOBS:
-        JOBS[job]()
+    main()
