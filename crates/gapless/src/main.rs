@@ -3,6 +3,7 @@
 mod commands;
 mod logger;
 mod output;
+mod report;
 mod text;
 
 use std::process::ExitCode;

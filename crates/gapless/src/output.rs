@@ -1,6 +1,6 @@
 //! Writing results to standard output.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 use gapless_core::Verdict;
@@ -21,6 +21,13 @@ pub fn print(text: impl std::fmt::Display) -> io::Result<()> {
 
 pub fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
     print(serde_json::to_string(value)?)
+}
+
+/// Replaces the line of progress, on a terminal only. An empty text clears it.
+pub fn show_progress(text: &str) {
+    if io::stderr().is_terminal() {
+        eprint!("\r\x1b[K{text}");
+    }
 }
 
 pub fn exit_code(verdict: Verdict, allow_unproven: bool) -> ExitCode {

@@ -1,6 +1,7 @@
 //! `gapless fuzz`: plays generated scenarios, and shrinks what fails.
 
-use std::io::IsTerminal;
+mod guest;
+
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
@@ -12,8 +13,10 @@ use gapless_sim::fuzz::{Campaign, Focus, Player, Specimen, Symptom, Tally, paral
 use gapless_sim::{Keep, play};
 use serde::Serialize;
 
+use self::guest::Breakdown;
+use super::certify::GuestArgs;
 use super::run::replay_command;
-use crate::output::{Format, print, print_json};
+use crate::output::{Format, print, print_json, show_progress};
 
 const DEFAULT_RUNS: u64 = 1000;
 
@@ -43,6 +46,8 @@ pub struct Fuzz {
     /// Where shrunk scenarios are written.
     #[arg(long, value_name = "DIR", default_value = "gapless-failures")]
     out: PathBuf,
+    #[command(flatten)]
+    guest: GuestArgs,
 }
 
 fn parse_shard(text: &str) -> Result<(u64, usize), String> {
@@ -82,9 +87,13 @@ struct Findings<'a> {
 
 impl Fuzz {
     pub fn run(self, format: Format) -> Result<ExitCode> {
+        if self.guest.is_given() {
+            return self.hunt_guest(format);
+        }
         self.hunt(
             self.focus(),
             &|scenario: &Scenario| play(scenario, Keep::Nothing),
+            &Breakdown::new(),
             format,
         )
     }
@@ -107,7 +116,13 @@ impl Fuzz {
         focus
     }
 
-    fn hunt(&self, focus: Focus, player: &impl Player, format: Format) -> Result<ExitCode> {
+    fn hunt(
+        &self,
+        focus: Focus,
+        player: &impl Player,
+        breakdown: &Breakdown,
+        format: Format,
+    ) -> Result<ExitCode> {
         // Shards split one list of runs, so they must agree on the seed.
         let fallback = if self.shard.is_some() {
             0
@@ -130,20 +145,22 @@ impl Fuzz {
             "shard {shard} of {shards} gets none of the {}",
             count(runs, "run", "runs")
         );
-        let (started, on_terminal) = (Instant::now(), std::io::stderr().is_terminal());
-        let show = |progress: &str| {
-            if on_terminal {
-                eprint!("\r\x1b[K{progress}");
-            }
-        };
-        let tally = campaign.run((shard - 1..runs).step_by(shards), player, |tally| {
-            show(&headline(tally));
-            self.time.is_none_or(|budget| started.elapsed() < budget)
+        let started = Instant::now();
+        let mut tally = campaign.run((shard - 1..runs).step_by(shards), player, |tally| {
+            show_progress(&headline(tally));
+            breakdown.get().is_none() && self.time.is_none_or(|budget| started.elapsed() < budget)
         });
-        show("Shrinking");
+        show_progress("Shrinking");
         let specimens: Vec<&Specimen> = tally.specimens.values().collect();
-        let shrunk = parallel_map(&specimens, |specimen| campaign.shrink(specimen, player));
-        show("");
+        let shrunk = match breakdown.get() {
+            Some(specimen) => {
+                // The runs that the breakdown called off say nothing of the validator.
+                tally.failures = 1;
+                vec![specimen.clone()]
+            }
+            None => parallel_map(&specimens, |specimen| campaign.shrink(specimen, player)),
+        };
+        show_progress("");
         let shrunk = shrunk
             .into_iter()
             .map(|specimen| self.save(specimen))
@@ -189,7 +206,11 @@ impl Fuzz {
             transactions: gapless_scenario::Workload::plan(&scenario)
                 .transactions
                 .len(),
-            replay: replay_command(&file, scenario.seed),
+            replay: if self.guest.is_given() {
+                self.guest.replay_command(&file)
+            } else {
+                replay_command(&file, scenario.seed)
+            },
             file,
         })
     }

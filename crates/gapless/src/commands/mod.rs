@@ -1,17 +1,23 @@
 //! One module a command. An `Err` is a bad call or unreadable input, and exits with 2.
 
+mod certify;
 mod check;
+mod completions;
 mod fuzz;
 mod gate;
+mod new;
 mod pipeline;
 mod registry;
 mod repair;
 pub mod run;
+mod schema;
 mod setup;
+mod subject;
 mod watch;
 
 use std::process::ExitCode;
 
+pub use self::run::Played;
 use crate::output::Format;
 
 #[derive(clap::Subcommand)]
@@ -20,6 +26,8 @@ pub enum Command {
     Run(run::Run),
     /// Play generated scenarios, and shrink any failure to a scenario file.
     Fuzz(fuzz::Fuzz),
+    /// Score a validator in any language against the simulator.
+    Certify(certify::Certify),
     /// Validate saved records.
     Check(check::Check),
     /// Validate a live pipeline.
@@ -30,6 +38,14 @@ pub enum Command {
     Repair(repair::Repair),
     /// Prepare a pipeline to be provable.
     Setup(setup::Setup),
+    /// Write a commented scenario to start from.
+    New(new::New),
+    /// Print the JSON Schema of scenario files.
+    Schema,
+    /// Print a completion script for a shell.
+    Completions(completions::Completions),
+    /// Speak the certify protocol on standard input and output, with Gapless's own validator.
+    Subject,
 }
 
 impl Command {
@@ -37,11 +53,16 @@ impl Command {
         match self {
             Self::Run(run) => run.run(format),
             Self::Fuzz(fuzz) => fuzz.run(format),
+            Self::Certify(certify) => certify.run(format),
             Self::Check(check) => check.run(format),
             Self::Watch(watch) => watch.run(format),
             Self::Gate(gate) => gate.run(format),
             Self::Repair(repair) => repair.run(format),
             Self::Setup(setup) => setup.run(format),
+            Self::New(new) => new.run(),
+            Self::Schema => schema::run(),
+            Self::Completions(completions) => completions.run(),
+            Self::Subject => subject::run(),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod files;
 mod played;
+mod rehearsal;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -14,6 +15,7 @@ pub use files::{Loaded, load};
 pub use played::{Played, replay_command};
 
 use crate::output::{Format, print, print_json};
+use crate::report::{ReportArgs, page};
 
 #[derive(clap::Args)]
 pub struct Run {
@@ -26,10 +28,17 @@ pub struct Run {
     /// Keep each run's dump, source log, connector config and trace, in a folder of its own under DIR.
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
+    #[command(flatten)]
+    rehearsal: rehearsal::RehearsalArgs,
+    #[command(flatten)]
+    reports: ReportArgs,
 }
 
 impl Run {
     pub fn run(self, format: Format) -> Result<ExitCode> {
+        if let Some(connector) = &self.rehearsal.connector {
+            return self.rehearse(connector, format);
+        }
         let mut scenarios = load(&self.scenarios)?;
         for Loaded {
             scenario, source, ..
@@ -47,7 +56,7 @@ impl Run {
         let played: Result<Vec<Played>> = parallel_map(&scenarios, |loaded| self.simulate(loaded))
             .into_iter()
             .collect();
-        report(&played?, format)
+        report(&played?, &self.reports, format)
     }
 
     fn simulate(&self, loaded: &Loaded) -> Result<Played> {
@@ -65,11 +74,11 @@ impl Run {
         if let (Some(out), Some(artifacts)) = (&self.out, &outcome.artifacts) {
             files::save(&out.join(&loaded.label), &loaded.scenario, artifacts)?;
         }
-        Ok(Played::simulated(loaded, &outcome))
+        Ok(Played::simulated(loaded, outcome))
     }
 }
 
-fn report(played: &[Played], format: Format) -> Result<ExitCode> {
+fn report(played: &[Played], reports: &ReportArgs, format: Format) -> Result<ExitCode> {
     match format {
         Format::Json => print_json(&serde_json::json!({ "scenarios": played }))?,
         Format::Text => {
@@ -77,6 +86,7 @@ fn report(played: &[Played], format: Format) -> Result<ExitCode> {
             print(played::summary(played))?;
         }
     }
+    reports.write("run", played, || page::runs(played))?;
     Ok(ExitCode::from(u8::from(
         played.iter().any(|played| !played.passed),
     )))

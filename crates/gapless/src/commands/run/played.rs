@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 
 use gapless_core::{Finding, Verdict, count};
-use gapless_scenario::{Claims, Judgement, Rule, Violation};
+use gapless_scenario::{Claims, Judgement, Rule, Scenario, Violation};
 use gapless_sim::Outcome;
 use serde::Serialize;
 
@@ -30,6 +30,12 @@ pub struct Played {
     pub violations: Vec<Violation>,
     /// The command that plays this run again.
     pub replay: String,
+    /// Why it was not played. It then counts as passed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub skipped: Option<String>,
+    /// For the page's timeline.
+    #[serde(skip)]
+    pub run: Option<Box<(Scenario, Outcome)>>,
 }
 
 pub fn replay_command(source: &str, seed: u64) -> String {
@@ -73,9 +79,8 @@ impl Played {
     }
 
     /// A story whose fault never happened has shown nothing, so it fails.
-    pub fn simulated(loaded: &Loaded, outcome: &Outcome) -> Self {
+    pub fn simulated(loaded: &Loaded, outcome: Outcome) -> Self {
         let mut played = Self::new(loaded, &outcome.judgement, &outcome.claims);
-        played.trace_hash = Some(format!("{:016x}", outcome.trace_hash));
         for (index, fault) in loaded.scenario.faults.iter().enumerate() {
             if outcome.faults.iter().all(|fired| fired.index != index) {
                 let cause = fault.on.map_or("it had nothing to act on".into(), |event| {
@@ -87,7 +92,29 @@ impl Played {
                 );
             }
         }
-        played
+        played.with_run(loaded, outcome)
+    }
+
+    pub fn with_run(self, loaded: &Loaded, outcome: Outcome) -> Self {
+        Self {
+            trace_hash: Some(format!("{:016x}", outcome.trace_hash)),
+            run: Some(Box::new((
+                loaded.scenario.clone(),
+                Outcome {
+                    artifacts: None,
+                    ..outcome
+                },
+            ))),
+            ..self
+        }
+    }
+
+    pub fn skipped(loaded: &Loaded, reason: &str) -> Self {
+        Self {
+            passed: true,
+            skipped: Some(reason.to_owned()),
+            ..Self::of(loaded)
+        }
     }
 
     pub fn broken_off(loaded: &Loaded, cause: impl Display) -> Self {

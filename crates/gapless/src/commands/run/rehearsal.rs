@@ -1,0 +1,267 @@
+//! `gapless run --connector`: what each failure would do with the user's own config.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use gapless_certify::{Advice, Failure, one_of_each_failure, rehearse, seconds_to_notice};
+use gapless_core::{Verdict, count};
+use gapless_debezium::ConnectorConfig;
+use gapless_scenario::{Pipeline, Version};
+use maud::{Markup, html};
+use serde::Serialize;
+
+use super::{Loaded, Played, Run, load};
+use crate::output::{Format, print, print_json};
+use crate::report::table::{Cell, Table, cell};
+use crate::report::{page, seconds};
+use crate::text::plain;
+
+const ASSUMPTIONS: &str = "The tables, the writes and the worker's offset flush interval are the scenarios' own. \
+    Times run from the first harmed commit, so they include the outage.";
+
+#[derive(clap::Args)]
+pub struct RehearsalArgs {
+    /// Rehearse each failure with this Connect config (JSON or .properties), and say which ones lose data.
+    #[arg(long, value_name = "FILE", conflicts_with = "out")]
+    pub connector: Option<PathBuf>,
+    /// The Debezium version to rehearse with. [default: 3.6]
+    #[arg(long, value_name = "VERSION", requires = "connector", value_parser = |text: &str| Version::try_from(text.to_owned()))]
+    debezium: Option<Version>,
+}
+
+#[derive(Serialize)]
+struct Summary {
+    debezium: Version,
+    failures: Vec<Row>,
+    used: BTreeMap<String, String>,
+    ignored: Vec<String>,
+    notes: Vec<String>,
+    scenarios: Vec<Played>,
+}
+
+#[derive(Serialize)]
+struct Row {
+    failure: String,
+    loses_data: bool,
+    lost: u64,
+    reordered: u64,
+    /// Why it cannot happen with this config.
+    ruled_out: Option<&'static str>,
+    /// The verdict with the source log.
+    verdict: Verdict,
+    seconds_to_notice_in_stream: Option<f64>,
+    seconds_to_notice_with_source_log: Option<f64>,
+    advice: Vec<Advice>,
+}
+
+impl Run {
+    /// A loss is the answer to the question, and no failure. Exit 1 means that the validator broke a rule.
+    pub(super) fn rehearse(&self, connector: &Path, format: Format) -> Result<ExitCode> {
+        let debezium = self
+            .rehearsal
+            .debezium
+            .unwrap_or(Pipeline::default().debezium);
+        let mut scenarios = if self.scenarios.is_empty() {
+            one_of_each_failure()
+        } else {
+            load(&self.scenarios)?
+                .into_iter()
+                .map(|loaded| (loaded.label, loaded.scenario))
+                .collect()
+        };
+        for (_, scenario) in &mut scenarios {
+            scenario.seed = self.seed.unwrap_or(scenario.seed);
+        }
+        let rehearsal = rehearse(&ConnectorConfig::read(connector)?, debezium, &scenarios)?;
+        anyhow::ensure!(
+            !rehearsal.failures.is_empty(),
+            "nothing is left to rehearse: each scenario strikes the validator, or needs an outbox router"
+        );
+        let (failures, scenarios) = rehearsal.failures.into_iter().map(split).unzip();
+        let summary = Summary {
+            debezium,
+            failures,
+            used: rehearsal.used,
+            ignored: rehearsal.ignored,
+            notes: rehearsal.notes,
+            scenarios,
+        };
+        match format {
+            Format::Json => print_json(&summary)?,
+            Format::Text => print(summary.text())?,
+        }
+        self.reports
+            .write("rehearsal", &summary.scenarios, || summary.page())?;
+        Ok(ExitCode::from(u8::from(
+            summary.scenarios.iter().any(|played| !played.passed),
+        )))
+    }
+}
+
+fn split(failure: Failure) -> (Row, Played) {
+    let Failure {
+        name,
+        mut scenario,
+        outcome,
+        ruled_out,
+        stream_alone,
+        advice,
+    } = failure;
+    let row = Row {
+        failure: name.clone(),
+        loses_data: outcome.judgement.has_loss(),
+        lost: outcome.judgement.lost,
+        reordered: outcome.judgement.reordered,
+        ruled_out,
+        verdict: outcome.claims.conclusion.verdict,
+        seconds_to_notice_in_stream: stream_alone.as_ref().and_then(seconds_to_notice),
+        seconds_to_notice_with_source_log: seconds_to_notice(&outcome),
+        advice,
+    };
+    // The story tells what happens under the scenario's own config.
+    scenario.story.clear();
+    let loaded = Loaded {
+        source: name.clone(),
+        label: name,
+        scenario,
+    };
+    let played = match ruled_out {
+        Some(reason) => Played::skipped(&loaded, reason),
+        None => {
+            Played::new(&loaded, &outcome.judgement, &outcome.claims).with_run(&loaded, outcome)
+        }
+    };
+    let arguments: Vec<_> = std::env::args_os()
+        .skip(1)
+        .map(|word| word.to_string_lossy().into_owned())
+        .collect();
+    let replay = format!(
+        "gapless {}",
+        shlex::try_join(arguments.iter().map(String::as_str)).unwrap_or_default()
+    );
+    (row, Played { replay, ..played })
+}
+
+impl Row {
+    fn cells(&self) -> Vec<Cell> {
+        let harm = match (self.lost, self.reordered) {
+            (0, 0) if self.ruled_out.is_some() => "cannot happen".to_owned(),
+            (0, 0) => "no".to_owned(),
+            (0, reordered) => format!("YES, {reordered} reordered"),
+            (lost, _) => format!("YES, {lost} lost"),
+        };
+        let noticed = |after: Option<f64>, otherwise: &str| match after {
+            _ if !self.loses_data => cell("-"),
+            Some(after) => cell(format!("in {}", seconds(after))),
+            None => cell(otherwise).toned("warning", true),
+        };
+        let advice: Vec<_> = self
+            .advice
+            .iter()
+            .map(|advice| format!("{} {}", advice.setting, advice.effect))
+            .collect();
+        let advice = match self.ruled_out {
+            Some(reason) => reason.to_owned(),
+            None if self.loses_data && advice.is_empty() => "none found".to_owned(),
+            None => advice.join("\n"),
+        };
+        vec![
+            cell(&self.failure),
+            cell(harm).toned("lost", self.loses_data),
+            noticed(self.seconds_to_notice_in_stream, "never"),
+            noticed(
+                self.seconds_to_notice_with_source_log,
+                &format!("as {}", self.verdict),
+            ),
+            cell(advice),
+        ]
+    }
+}
+
+impl Summary {
+    fn table(&self) -> Table {
+        let (harmful, harmless): (Vec<&Row>, Vec<&Row>) =
+            self.failures.iter().partition(|row| row.loses_data);
+        Table {
+            headings: &[
+                "failure",
+                "loses data",
+                "noticed in\nthe stream",
+                "with the\nsource log",
+                "setting that changes it",
+            ],
+            rows: harmful
+                .into_iter()
+                .chain(harmless)
+                .map(Row::cells)
+                .collect(),
+        }
+    }
+
+    fn headline(&self) -> String {
+        let harmful = || self.failures.iter().filter(|row| row.loses_data);
+        let silent = harmful()
+            .filter(|row| row.seconds_to_notice_in_stream.is_none())
+            .count();
+        let all = count(self.failures.len() as u64, "failure", "failures");
+        format!(
+            "On Debezium {}, this config loses data in {} of {all}; the stream alone shows {}",
+            self.debezium,
+            harmful().count(),
+            harmful().count() - silent
+        )
+    }
+
+    fn remarks(&self) -> Vec<String> {
+        let list = |items: &[String]| {
+            if items.is_empty() {
+                "nothing".to_owned()
+            } else {
+                items.join(", ")
+            }
+        };
+        let used: Vec<_> = self
+            .used
+            .iter()
+            .map(|(name, value)| format!("{name}={value}"))
+            .collect();
+        let reading = [
+            format!("The model used: {}.", list(&used)),
+            format!("The model ignored: {}.", list(&self.ignored)),
+        ];
+        reading
+            .into_iter()
+            .chain(self.notes.clone())
+            .chain([ASSUMPTIONS.to_owned()])
+            .map(|remark| plain(&remark))
+            .collect()
+    }
+
+    fn text(&self) -> String {
+        let broken = self
+            .scenarios
+            .iter()
+            .filter(|played| !played.passed)
+            .map(Played::to_string);
+        let blocks = [self.table().text(), self.remarks().join("\n")]
+            .into_iter()
+            .chain(broken);
+        blocks
+            .chain([self.headline() + "."])
+            .collect::<Vec<_>>()
+            .join("\n\n")
+    }
+
+    fn page(&self) -> Markup {
+        let body = html! {
+            .card { (self.table().html()) }
+            @for remark in self.remarks() { p.muted { (remark) } }
+            h2 { "Runs" }
+            p.muted { "A run passes when the validator judges it rightly, whether or not it loses data." }
+            (page::list(&self.scenarios))
+        };
+        page::document("rehearsal", &self.headline(), body)
+    }
+}
