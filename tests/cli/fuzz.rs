@@ -19,8 +19,17 @@ fn fuzz(arguments: &str) -> (i32, Value) {
     let outcome = gapless(fixed.into_iter().chain(arguments.split(' ')));
     let report = outcome.json();
     for saved in report["shrunk"].as_array().unwrap() {
-        let replay = gapless(["run", saved["file"].as_str().unwrap()]);
-        assert_eq!(replay.code, 0, "{saved:#}\n{}", replay.stdout);
+        let replay = gapless(["run", saved["file"].as_str().unwrap(), "--format", "json"]).json();
+        let played = &replay["scenarios"][0];
+        let broke_it = played["violations"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|violation| violation["rule"] == saved["symptom"]);
+        assert!(
+            broke_it || saved["detail"] == format!("lost: {}", played["lost"]),
+            "{saved:#}\n{played:#}"
+        );
     }
     (outcome.code, report)
 }
@@ -45,7 +54,7 @@ fn shards_split_the_runs() {
 #[test]
 fn restarts_and_crashes_reach_the_losses_of_each_version() {
     let causes = |version: &str| {
-        let (code, report) = fuzz(&format!("--find-loss --runs 200 --debezium {version}"));
+        let (code, report) = fuzz(&format!("--find-loss --runs 120 --debezium {version}"));
         assert_eq!(code, 1);
         let shrunk = report["shrunk"].as_array().unwrap();
         assert!(

@@ -84,7 +84,7 @@ impl Subject for Flawed {
         let mut status = self.inner.poll()?;
         self.distort(&mut status.findings, &mut status.progress);
         self.announced.extend(status.findings.iter().cloned());
-        status.findings.append(&mut self.to_repeat);
+        status.findings.splice(..0, self.to_repeat.drain(..));
         Ok(status)
     }
 
