@@ -73,7 +73,9 @@ impl Watcher {
             };
             let whole_table = spoiled.findings.iter().any(awaits_table);
             let awaited = readable && (whole_table || !spoiled.keys.is_empty());
-            if awaited {
+            let has_attempts_left =
+                |finding| self.repairs.attempts.get(finding) < Some(&MAX_ATTEMPTS);
+            if awaited && spoiled.findings.iter().any(has_attempts_left) {
                 let ids: BTreeSet<u32> = spoiled.keys.iter().filter_map(id_of).collect();
                 let signal = Signal {
                     table,
