@@ -97,7 +97,12 @@ fn help_for(message: &str) -> Option<String> {
 }
 
 pub(crate) fn closest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let scored = known.map(|candidate| (strsim::jaro_winkler(word, candidate), candidate));
+    let scored = known.map(|candidate| {
+        (
+            strsim::jaro_winkler(&word.to_lowercase(), candidate),
+            candidate,
+        )
+    });
     scored
         .filter(|(score, _)| *score > 0.7)
         .max_by(|left, right| left.0.total_cmp(&right.0))

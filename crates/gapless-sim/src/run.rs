@@ -59,14 +59,16 @@ pub struct Artifacts {
     pub trace: Vec<Traced>,
 }
 
+/// A host, its model, and whether it runs.
+type Hosted = (Host, Rc<RefCell<dyn Node>>, bool);
+
 pub(crate) struct World {
     pub sim: turmoil::Sim<'static>,
     pub postgres: Rc<RefCell<Postgres>>,
     pub connector: Rc<RefCell<Connector>>,
     pub kafka: Rc<RefCell<Kafka>>,
     pub watcher: Rc<RefCell<Watcher>>,
-    /// Each host with its model, and whether it runs.
-    hosts: Vec<(Host, Rc<RefCell<dyn Node>>, bool)>,
+    hosts: Vec<Hosted>,
 }
 
 impl World {
@@ -99,7 +101,7 @@ impl World {
             .max_message_latency(Duration::ZERO)
             .udp_capacity(1 << 20)
             .build();
-        let hosts: Vec<(Host, Rc<RefCell<dyn Node>>, bool)> = vec![
+        let hosts: Vec<Hosted> = vec![
             (Host::Postgres, postgres.clone(), true),
             (Host::Connector, connector.clone(), true),
             (Host::Kafka, kafka.clone(), true),

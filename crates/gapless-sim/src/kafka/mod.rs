@@ -1,5 +1,7 @@
 //! The broker: partitions, late delivery, and Connect's offset store.
 
+mod upkeep;
+
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -8,7 +10,6 @@ use gapless_debezium::RawRecord;
 use gapless_scenario::{Delivery, Fate, Random, Row};
 use rand::Rng;
 use rand::seq::SliceRandom;
-use rustc_hash::FxHashSet;
 
 use crate::connector::Offset;
 use crate::layout::{EPOCH, Layout};
@@ -324,72 +325,6 @@ impl Kafka {
             parts,
             stored_commit: self.stored_offset.as_ref().and_then(|offset| offset.commit),
             topics,
-        }
-    }
-
-    pub fn stall(&mut self, place: Place, until: Duration) {
-        let partition = self.partition(place);
-        partition.stalled_until = partition.stalled_until.max(until);
-    }
-
-    pub fn add_partitions(&mut self, topic: usize, count: u32) {
-        self.topics[topic].extend((0..count).map(|_| Partition::default()));
-    }
-
-    /// Says whether there was anything to discard.
-    pub fn discard_tail(&mut self, place: Place, count: usize) -> bool {
-        let partition = self.partition(place);
-        let tail = partition
-            .entries
-            .split_off(partition.entries.len().saturating_sub(count));
-        let Some(first) = tail.first() else {
-            return false;
-        };
-        partition.end = first.offset;
-        partition.cuts.push(first.offset);
-        let epoch = partition.cuts.len();
-        self.discarded.extend(
-            tail.iter()
-                .filter_map(|entry| Some((entry.delivery?, place, epoch))),
-        );
-        true
-    }
-
-    pub fn expire(&mut self, place: Place, written_before: Duration) {
-        let partition = self.partition(place);
-        let count = partition
-            .entries
-            .partition_point(|entry| entry.written_at < written_before);
-        let expired: Vec<Entry> = partition.entries.drain(..count).collect();
-        partition.start = expired
-            .last()
-            .map_or(partition.start, |last| last.offset + 1);
-        self.note_expired(expired);
-    }
-
-    pub fn compact(&mut self, place: Place) {
-        let (entries, mut keys) = (
-            std::mem::take(&mut self.partition(place).entries),
-            FxHashSet::default(),
-        );
-        let is_last_of_key = |entry: &Entry| {
-            entry
-                .record
-                .raw
-                .key
-                .clone()
-                .is_none_or(|key| keys.insert(key))
-        };
-        let (mut kept, superseded): (Vec<_>, Vec<_>) =
-            entries.into_iter().rev().partition(is_last_of_key);
-        kept.reverse();
-        self.partition(place).entries = kept;
-        self.note_expired(superseded);
-    }
-
-    fn note_expired(&mut self, entries: Vec<Entry>) {
-        for delivery in entries.iter().filter_map(|entry| entry.delivery) {
-            self.deliveries[delivery].fate = Fate::Expired;
         }
     }
 
