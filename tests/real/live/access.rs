@@ -136,6 +136,8 @@ fn the_listed_privileges_suffice_and_each_refusal_names_its_fix() -> Result<()> 
     let left = "SELECT count(*) FROM (SELECT relname FROM pg_class UNION SELECT rolname FROM pg_roles
                 UNION SELECT slot_name FROM pg_replication_slots) names WHERE relname LIKE 'gapless%'";
     assert_eq!(rig.number(left)?, 0);
+    let _watch = rig.watch(&["--kafka-config", "right.properties"])?;
+    assert_eq!(rig.number("SELECT count(*) FROM pg_replication_slots WHERE plugin = 'test_decoding' AND NOT temporary")?, 0);
     stack.connect().wait_until_running("secure")
 }
 

@@ -177,7 +177,7 @@ fn keyless_partitioned_and_later_tables_are_proven_on_a_temporary_slot() -> Resu
         })?;
         rig.sql(CHANGES)?;
         assert_eq!(rig.gate(0)?["findings"], json!([]));
-        let saved = gapless_debezium::SourceLog::open(&rig.path("source.jsonl"))?
+        let saved = gapless_debezium::SourceLog::open(rig.path("source.jsonl"))?
             .collect::<Result<Vec<_>, _>>()?;
         assert!(saved.len() > 2500);
 

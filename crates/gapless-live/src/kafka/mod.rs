@@ -51,6 +51,21 @@ impl KafkaSettings {
                 .read_into(|name, value| {
                     drop(settings.properties.insert(name, value.trim().to_owned()))
                 })?;
+            let is_quoted = |value: &str| {
+                value.len() > 1
+                    && ['"', '\'']
+                        .iter()
+                        .any(|quote| value.starts_with(*quote) && value.ends_with(*quote))
+            };
+            if let Some((name, _)) = settings
+                .properties
+                .iter()
+                .find(|(_, value)| is_quoted(value))
+            {
+                bail!(
+                    "the value of `{name}` is in quotes, which a properties file takes as part of it; remove them"
+                );
+            }
             let is_java = |name: &&String| {
                 ["sasl.jaas", "ssl.truststore"]
                     .iter()
@@ -223,6 +238,37 @@ impl ProducerContext for Diagnosis {
     fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
         if let Err((error, _)) = result {
             self.remember(Fault::Undelivered, &error.to_string());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(bytes: &[u8]) -> Result<KafkaSettings, String> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, bytes).unwrap();
+        KafkaSettings::read(file.path()).map_err(|error| format!("{error:#}"))
+    }
+
+    #[test]
+    fn a_properties_file_is_read_as_saved_or_refused_without_its_secret() {
+        let settings = read("\u{feff}# note\r\nsasl.password = pä=ss \r\n".as_bytes()).unwrap();
+        assert_eq!(settings.properties["sasl.password"], "pä=ss");
+        for (line, cause) in [
+            ("sasl.password=\"hunter2\"", "in quotes"),
+            ("sasl.pasword=hunter2", "sasl.pasword"),
+            (
+                "sasl.jaas.config=Module password=hunter2;",
+                "for Java clients",
+            ),
+        ] {
+            let message = read(line.as_bytes()).err().unwrap();
+            assert!(
+                message.contains(cause) && !message.contains("hunter2"),
+                "{message}"
+            );
         }
     }
 }

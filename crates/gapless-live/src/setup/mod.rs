@@ -234,8 +234,18 @@ impl Plan {
     }
 
     /// Carries out a plan from [`remove`](Self::remove).
-    pub fn apply_removal(&self, pipeline: &Pipeline) -> Result<()> {
+    pub fn apply_removal(&self, pipeline: &Pipeline, state: &Path) -> Result<()> {
         self.require_connect(pipeline)?;
+        // Otherwise the next `watch` or `gate` would bring the lasting slot back.
+        if state.exists() {
+            let (mut store, _) = open_store(identify(pipeline)?, &WatchOptions::new(state))?;
+            store
+                .place
+                .slot
+                .iter_mut()
+                .for_each(|slot| slot.lasting = false);
+            store.checkpoint(None)?;
+        }
         self.register(pipeline)?;
         let mut session = pipeline.require_database()?.connect()?;
         self.sql

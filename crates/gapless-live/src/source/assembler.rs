@@ -8,10 +8,11 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use crossbeam_channel::Sender;
 use gapless_core::{Key, Name, Op, Position, SourceLine};
-use serde::{Deserialize, Serialize};
 
 use super::catalog::{Catalog, Route};
-use super::output::{Action, Columns, Message, Row, Value, plain_table_name};
+use super::output::{Action, Message, Row, Value, plain_table_name};
+use super::row_key::keys_of;
+use super::witnessed::{Batch, Coverage, Mark, OutboxRow, Witnessed};
 use crate::database::Session;
 
 const BATCH_LINES: usize = 1000;
@@ -20,69 +21,6 @@ const BATCH_KEPT_BYTES: usize = 1 << 20;
 /// A transaction without changes may be DDL, after which the catalog is read again, but no more often than this.
 const CATALOG_MIN_AGE: Duration = Duration::from_millis(500);
 const CATALOG_MAX_AGE: Duration = Duration::from_secs(5);
-
-/// What the witness tells the watcher.
-pub(crate) enum Witnessed {
-    /// Whole transactions.
-    Lines(Batch, Mark),
-    /// Part of a transaction that is too large to hold.
-    Piece(Batch),
-    /// The end of the transaction that the pieces began.
-    Completion(Batch, Mark),
-    /// The connection broke, so the pieces will come again or never.
-    Discard,
-}
-
-#[derive(Default)]
-pub(crate) struct Batch {
-    pub lines: Vec<SourceLine>,
-    pub outbox_rows: Vec<OutboxRow>,
-}
-
-/// An outbox row, with each column as Postgres prints it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct OutboxRow {
-    pub table: Name,
-    pub lsn: Position,
-    pub key: Option<Key>,
-    pub row: BTreeMap<String, Option<String>>,
-}
-
-/// Where the source log stands, which is all that a witness needs to carry on.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Mark {
-    pub through: Option<Position>,
-    /// A `start` has come, and no `lost` since.
-    pub unbroken: bool,
-    pub timeline: u32,
-    pub coverage: Arc<Coverage>,
-}
-
-impl Mark {
-    /// The `start` line for a log that begins here.
-    pub fn restatement(&self) -> Option<SourceLine> {
-        let lsn = self.through.filter(|_| self.unbroken)?;
-        Some(self.coverage.start_line(lsn, &BTreeMap::new()))
-    }
-}
-
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Coverage {
-    tables: BTreeSet<Name>,
-    blind: BTreeMap<Name, String>,
-}
-
-impl Coverage {
-    fn start_line(&self, lsn: Position, counts: &BTreeMap<Name, u64>) -> SourceLine {
-        SourceLine::Start {
-            lsn,
-            rows: (self.tables.iter())
-                .map(|table| (table.clone(), counts.get(table).copied()))
-                .collect(),
-            blind: self.blind.clone(),
-        }
-    }
-}
 
 pub(super) struct Assembler {
     pub mark: Mark,
@@ -408,60 +346,4 @@ impl Assembler {
             .ok()
             .context("the watcher has stopped")
     }
-}
-
-/// The row's key before an update that may have changed it, and its key now.
-fn keys_of(
-    route: &Route,
-    action: Action,
-    row: &Row<'_>,
-) -> Result<(Option<Key>, Option<Key>), String> {
-    let old = row
-        .old
-        .as_ref()
-        .map(|old| key_of(route, old, None, route.full_identity));
-    let nulls_left_out = action == Action::Delete && route.full_identity;
-    Ok((
-        old.transpose()?.flatten(),
-        key_of(route, &row.columns, row.old.as_ref(), nulls_left_out)?,
-    ))
-}
-
-fn key_of(
-    route: &Route,
-    columns: &Columns<'_>,
-    old: Option<&Columns<'_>>,
-    nulls_left_out: bool,
-) -> Result<Option<Key>, String> {
-    let mut json = String::new();
-    for column in &route.table.key {
-        let mut versions = (columns.iter().chain(old.into_iter().flatten()))
-            .filter(|(name, _)| *name == column.name);
-        let value = match versions.find(|(_, value)| *value != Value::Unchanged) {
-            // The log is in the database's encoding, and bytes that are not UTF-8 arrive as this character.
-            Some((_, Value::Text(text))) => (column
-                .key_type
-                .encode(text)
-                .filter(|_| !text.contains('\u{fffd}')))
-            .ok_or_else(|| {
-                format!(
-                    "its key column `{}` holds a value that cannot be matched",
-                    column.name
-                )
-            })?,
-            Some(_) => "null".to_owned(),
-            None if nulls_left_out => "null".to_owned(),
-            None => {
-                return Err(format!(
-                    "a change lacks the key column `{}`, which the replica identity must cover",
-                    column.name
-                ));
-            }
-        };
-        json.push(if json.is_empty() { '{' } else { ',' });
-        json += &serde_json::Value::from(column.field.as_str()).to_string();
-        json.push(':');
-        json += &value;
-    }
-    Ok((!json.is_empty()).then(|| Key::new(&(json + "}"))))
 }

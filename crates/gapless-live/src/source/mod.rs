@@ -7,9 +7,11 @@ mod assembler;
 pub(crate) mod catalog;
 pub(crate) mod key_type;
 mod output;
+mod row_key;
 pub(crate) mod server;
 mod temporal;
 pub(crate) mod witness;
+mod witnessed;
 
-pub use assembler::OutboxRow;
-pub(crate) use assembler::{Batch, Mark, Witnessed};
+pub use witnessed::OutboxRow;
+pub(crate) use witnessed::{Batch, Mark, Witnessed};

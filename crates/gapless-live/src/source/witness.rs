@@ -13,9 +13,10 @@ use pg_walstream::{CancellationToken, parse_keepalive_message};
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Runtime;
 
-use super::assembler::{Assembler, Mark, Witnessed};
+use super::assembler::Assembler;
 use super::catalog::Catalog;
 use super::server::{PLUGIN, Server, Slot, drop_witness_slot};
+use super::{Mark, Witnessed};
 use crate::Pipeline;
 use crate::database::{Session, postgres_error};
 use crate::status::Problems;

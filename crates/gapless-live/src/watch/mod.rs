@@ -273,6 +273,11 @@ pub(crate) fn open_witness(
     };
     let cap_bytes = (options.slot_cap_bytes.or(saved.map(|slot| slot.cap_bytes)))
         .unwrap_or(DEFAULT_SLOT_CAP_BYTES);
+    if lasting {
+        log::info!(
+            "the slot {name} lasts, and holds back the source's log while nothing watches; `gapless setup --remove` drops it"
+        );
+    }
     let slot = SlotPlan {
         name,
         lasting,

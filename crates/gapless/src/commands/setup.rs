@@ -59,7 +59,9 @@ impl Setup {
         }
         let start = match (self.apply, self.remove) {
             (false, _) => None,
-            (true, true) => plan.apply_removal(&pipeline).map(|()| None)?,
+            (true, true) => plan
+                .apply_removal(&pipeline, &options.state)
+                .map(|()| None)?,
             (true, false) => plan.apply(&pipeline, &options, password.as_deref())?,
         };
         if format == Format::Json {
