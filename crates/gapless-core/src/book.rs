@@ -35,7 +35,7 @@ pub struct Book {
     reordered: FxHashSet<u64>,
     /// Since the last settling: how far each named row was brought up to date, and which changes arrived.
     refreshed: FxHashMap<RowId, Position>,
-    arrived: FxHashSet<u64>,
+    arrived: FxHashMap<u64, u32>,
 }
 
 impl Book {
@@ -185,9 +185,13 @@ impl Book {
         }
     }
 
+    pub fn names(&self, row: RowId) -> bool {
+        self.named_rows.contains(&row)
+    }
+
     pub fn note_arrival(&mut self, row: RowId, lsn: Position, op: Op) {
-        if self.named_rows.contains(&row) {
-            self.arrived.insert(identity(row, lsn, op));
+        if self.names(row) {
+            *self.arrived.entry(identity(row, lsn, op)).or_default() += 1;
         }
     }
 
@@ -202,7 +206,7 @@ impl Book {
     pub fn settle(&mut self, describe: impl Fn(&mut Finding)) {
         if !self.refreshed.is_empty() || !self.arrived.is_empty() {
             for (finding, rows) in self.findings.iter_mut().zip(&mut self.rows) {
-                if apply_arrivals(finding, rows, &self.arrived)
+                if apply_arrivals(finding, rows, &mut self.arrived)
                     | apply_refreshes(finding, rows, &self.refreshed)
                 {
                     self.unsettled.insert(finding.id);
@@ -231,12 +235,21 @@ impl Book {
     }
 }
 
-fn apply_arrivals(finding: &mut Finding, rows: &mut NamedRows, arrived: &FxHashSet<u64>) -> bool {
-    let is_absent = |(row, change): &(RowId, NamedChange)| {
-        change.key.is_none() || !arrived.contains(&identity(*row, change.lsn, change.op))
-    };
+fn apply_arrivals(
+    finding: &mut Finding,
+    rows: &mut NamedRows,
+    arrived: &mut FxHashMap<u64, u32>,
+) -> bool {
     let before = finding.missing.len();
     if !arrived.is_empty() {
+        // Changes without a key can share an identity, so each arrival accounts for just one.
+        let is_absent = |(row, change): &(RowId, NamedChange)| {
+            let copies = arrived.get_mut(&identity(*row, change.lsn, change.op));
+            copies
+                .filter(|copies| **copies > 0)
+                .map(|copies| *copies -= 1)
+                .is_none()
+        };
         (rows.missing, finding.missing) = rows
             .missing
             .drain(..)

@@ -39,13 +39,20 @@ impl Beats {
     pub fn observe(&mut self, arrival: &Arrival, beat: i64, lane: LaneId, reading: u64) {
         let floor = arrival.stamp.floor;
         let previous = self.counters.get(&arrival.row).copied();
-        if let Some((last, from)) = previous.filter(|_| arrival.op == Op::Update) {
+        if previous.is_some_and(|(_, from)| floor < from) {
             let inside =
                 |jump: &&mut Jump| jump.lane == lane && jump.beats.0 < beat && beat < jump.beats.1;
-            if let Some(jump) = self.jumps.iter_mut().filter(|_| floor < from).find(inside) {
+            if let Some(jump) = self
+                .jumps
+                .iter_mut()
+                .find(inside)
+                .filter(|_| arrival.op == Op::Update)
+            {
                 jump.absent = jump.absent.saturating_sub(1);
-                return;
             }
+            return;
+        }
+        if let Some((last, from)) = previous.filter(|_| arrival.op == Op::Update) {
             match beat.saturating_sub(last) {
                 ..=0 => {}
                 1 => self.steps_of_one += 1,
@@ -89,7 +96,7 @@ impl Beats {
             let explained = !steady
                 || judging.stream.hides(&[jump.lane], jump.from, jump.to)
                 || table.filter(judging.settings, Some(Op::Update)).is_some();
-            if jump.absent > 0 && !explained && !judging.witnessed.covers(jump.from, jump.to) {
+            if jump.absent > 0 && !explained && judging.rests_on_stream(jump.from, jump.to) {
                 let summary = format!(
                     "The counter in {} jumps from {} to {}, so the stream skips a stretch of the log.",
                     table.name, jump.beats.0, jump.beats.1

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::arrival::{Arrival, Novelty, Stamp};
 use crate::tables::RowId;
-use crate::{Change, Position};
+use crate::{Change, Position, SnapshotMarker};
 
 /// First copies remembered over all partitions, and the fewest for each. A 60 s replay at 1,000 changes a second fits.
 const REMEMBERED: usize = 65_536;
@@ -23,6 +23,10 @@ pub struct Stale {
     pub abandoned: bool,
     /// The number of broker readings begun when the repeat arrived.
     pub reading: u64,
+    /// It was built before records that are ahead of it, so no replay follows it.
+    pub outdated: bool,
+    /// It only came behind a snapshot. The source log must show that the row changed in between.
+    pub behind_snapshot: bool,
 }
 
 /// The remembered changes from some stamp on, built only while records are not moving forward.
@@ -51,8 +55,10 @@ pub struct History {
     forgot: bool,
     high: Option<Stamp>,
     high_transaction: Option<u64>,
-    /// The latest task to write here. A replaced task's records say nothing of where the connector is.
+    /// The task and time of the latest record built. Older ones say nothing of where the connector is.
     newest_task: (Option<u64>, Option<i64>),
+    /// The position of the latest full snapshot with a row here.
+    snapshot: Position,
     index: Option<Box<Index>>,
     pub stale: BTreeMap<RowId, Stale>,
     /// Where a replay began that is still before everything remembered.
@@ -82,12 +88,7 @@ impl History {
         change: &Change,
         context: &Context,
     ) -> Outcome {
-        let task = (
-            change.run,
-            change.sent_time_ms.filter(|_| change.run.is_none()),
-        );
-        let from_newest_task = task >= self.newest_task;
-        self.newest_task = self.newest_task.max(task);
+        let outdated = self.is_outdated(change);
         let mut outcome = Outcome {
             novelty: Novelty::First,
             overtaken_by: None,
@@ -98,25 +99,87 @@ impl History {
             (self.high, self.high_transaction) = (Some(arrival.stamp), change.transaction);
             self.index = None;
             self.stale.remove(&arrival.row);
-            if from_newest_task {
+            if !outdated {
                 self.stale
                     .values_mut()
-                    .for_each(|stale| stale.abandoned = true);
+                    .for_each(|stale| stale.abandoned |= arrival.stamp.floor >= stale.needed);
                 outcome.abandoned_replay = self.deep_replay.take();
             }
             if arrival.key.is_some() {
                 self.recent.push_back(arrival.clone());
             }
         } else if arrival.key.is_some() {
-            self.observe_behind(arrival, context, &mut outcome);
+            self.observe_behind(arrival, context, outdated, &mut outcome);
         } else if Some(arrival.stamp) != self.high {
             outcome.novelty = Novelty::Unknown;
+        }
+        if arrival.key.is_some()
+            && arrival.stamp.floor < self.snapshot
+            && !self.stale.contains_key(&arrival.row)
+        {
+            self.mark_stale(arrival, None, context.reading, outdated);
         }
         while self.recent.len() > (REMEMBERED / context.lanes).max(FEWEST_REMEMBERED) {
             self.recent.pop_front();
             self.forgot = true;
         }
         outcome
+    }
+
+    /// Takes a snapshot row. Returns whether it is outdated: a retry, or the work of a task that was replaced.
+    pub fn observe_row(&mut self, row: &Arrival, change: &Change, reading: u64) -> bool {
+        let outdated = self.is_outdated(change);
+        self.stale.remove(&row.row);
+        if outdated && row.key.is_some() {
+            let index = self.index_from(Stamp {
+                floor: row.stamp.floor,
+                lsn: Position::START,
+            });
+            let newer = index
+                .newest
+                .get(&row.row)
+                .map(|(stamp, _)| stamp.floor)
+                .filter(|&floor| floor >= row.stamp.floor);
+            if newer.is_some() || row.stamp.floor < self.snapshot {
+                self.mark_stale(row, newer, reading, outdated);
+            }
+        }
+        if change.snapshot != SnapshotMarker::Incremental {
+            self.snapshot = self.snapshot.max(row.stamp.lsn);
+        }
+        outdated
+    }
+
+    fn is_outdated(&mut self, change: &Change) -> bool {
+        let task = (change.run, change.sent_time_ms);
+        self.newest_task = self.newest_task.max(task);
+        task < self.newest_task
+    }
+
+    /// `newer` is the floor of the key's newest change; without one, the snapshot's row is what was overwritten.
+    fn mark_stale(
+        &mut self,
+        arrival: &Arrival,
+        newer: Option<Position>,
+        reading: u64,
+        outdated: bool,
+    ) {
+        let (needed, behind_snapshot) = (newer.unwrap_or(self.snapshot), newer.is_none());
+        self.stale.insert(
+            arrival.row,
+            Stale {
+                repeat: arrival.clone(),
+                needed,
+                abandoned: false,
+                reading,
+                outdated,
+                behind_snapshot,
+            },
+        );
+    }
+
+    pub fn has_forgotten(&self) -> bool {
+        self.forgot
     }
 
     /// A restart inside a transaction can change its `sequence`, so there only the LSN counts.
@@ -137,7 +200,13 @@ impl History {
         arrival.stamp > high
     }
 
-    fn observe_behind(&mut self, arrival: &Arrival, context: &Context, outcome: &mut Outcome) {
+    fn observe_behind(
+        &mut self,
+        arrival: &Arrival,
+        context: &Context,
+        outdated: bool,
+        outcome: &mut Outcome,
+    ) {
         let tied = Some(arrival.stamp) == self.high;
         let remembered = tied || self.remembers(arrival.stamp);
         // The first copy's floor may differ from this one's, but it is never below the LSN.
@@ -167,15 +236,7 @@ impl History {
             self.recent.insert(place, arrival.clone());
         }
         match newer.filter(|_| outcome.novelty != Novelty::First) {
-            Some(newer) => {
-                let stale = Stale {
-                    repeat: arrival.clone(),
-                    needed: newer.floor,
-                    abandoned: false,
-                    reading: context.reading,
-                };
-                self.stale.insert(arrival.row, stale);
-            }
+            Some(newer) => self.mark_stale(arrival, Some(newer.floor), context.reading, outdated),
             None => drop(self.stale.remove(&arrival.row)),
         }
     }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::recent::Recent;
 use crate::tables::{RowId, TableId};
-use crate::{Change, Op, Position, SnapshotMarker};
+use crate::{Change, Dialect, Op, Position, PreviousCommit, SnapshotMarker};
 
 /// Rows remembered in each attempt, to tell repeats from new rows and to know which rows were sent.
 type Rows = Recent<(), 131_072>;
@@ -18,8 +18,8 @@ struct Count {
     records: u64,
     distinct: u64,
     keyless: bool,
-    /// Rows that are in the snapshot although they were inserted after its position.
-    early_inserts: u64,
+    /// The commit times of inserts whose rows the snapshot already has.
+    early_inserts: Vec<i64>,
     /// The commit times of deletes whose rows the snapshot lacks.
     early_deletes: Vec<i64>,
 }
@@ -30,8 +30,9 @@ pub struct Attempt {
     run: Option<u64>,
     pub has_first: bool,
     pub has_last: bool,
-    /// One of its rows came behind a streamed change in the same partition.
+    /// One of its rows came behind a streamed change, or names a commit that was streamed.
     follows_streaming: bool,
+    began_ms: Option<i64>,
     ended_ms: Option<i64>,
     rows: Rows,
     touched: Rows,
@@ -57,12 +58,16 @@ impl Attempt {
                 Tally::Short(expected)
             };
         };
-        let deletes = count
-            .early_deletes
-            .iter()
-            .filter(|&&time| Some(time) <= self.ended_ms)
-            .count() as u64;
-        let held = count.distinct.saturating_sub(count.early_inserts);
+        let while_reading = |times: &[i64]| {
+            times
+                .iter()
+                .filter(|&&time| Some(time) <= self.ended_ms)
+                .count() as u64
+        };
+        let deletes = while_reading(&count.early_deletes);
+        let held = count
+            .distinct
+            .saturating_sub(while_reading(&count.early_inserts));
         let most = if count.keyless {
             count.records
         } else {
@@ -91,8 +96,10 @@ pub struct Snapshots {
     pub attempts: Vec<Attempt>,
     /// The earliest task that streamed a change.
     first_streaming_run: Option<u64>,
-    /// The earliest commit that a streamed change names as the one before it.
-    first_previous_commit: Option<Position>,
+    /// When the earliest streamed change was built.
+    first_streamed_ms: Option<i64>,
+    /// Changes up to here were left to a snapshot, so a replaced task's late records cannot make an earlier one initial.
+    pub earliest_initial: Position,
     /// The latest commit time of a streamed change.
     pub streamed_ms: Option<i64>,
 }
@@ -132,12 +139,15 @@ impl Snapshots {
         let attempt = &mut self.attempts[index];
         attempt.has_first |= change.snapshot == SnapshotMarker::First;
         attempt.has_last |= change.snapshot == SnapshotMarker::Last;
-        attempt.follows_streaming |= after_stream;
+        attempt.began_ms = crate::earliest(attempt.began_ms, change.sent_time_ms);
         attempt.ended_ms = attempt
             .ended_ms
             .max(change.source_time_ms)
             .max(change.sent_time_ms);
         let is_new = attempt.rows.insert(row, ()).is_none();
+        let names_commit = change.dialect == Dialect::Postgres
+            && matches!(change.previous_commit, PreviousCommit::At(commit) if commit != at || index > 0);
+        attempt.follows_streaming |= (after_stream && is_new) || names_commit;
         let count = attempt.counts.entry(table).or_default();
         count.records += 1;
         count.distinct += u64::from(is_new);
@@ -145,9 +155,9 @@ impl Snapshots {
         is_new
     }
 
-    pub fn observe_streamed(&mut self, change: &Change, previous_commit: Option<Position>) {
+    pub fn observe_streamed(&mut self, change: &Change) {
         self.first_streaming_run = crate::earliest(self.first_streaming_run, change.run);
-        self.first_previous_commit = crate::earliest(self.first_previous_commit, previous_commit);
+        self.first_streamed_ms = crate::earliest(self.first_streamed_ms, change.sent_time_ms);
         self.streamed_ms = self.streamed_ms.max(change.source_time_ms);
     }
 
@@ -178,7 +188,9 @@ impl Snapshots {
                 op,
                 attempt.rows.contains(row),
             ) {
-                (None, Op::Create, true) => count.early_inserts += 1,
+                (None, Op::Create, true) if count.early_inserts.len() < MOST_OVERLAPS => {
+                    count.early_inserts.push(time_ms)
+                }
                 (None, Op::Delete, false) if count.early_deletes.len() < MOST_OVERLAPS => {
                     count.early_deletes.push(time_ms)
                 }
@@ -192,19 +204,18 @@ impl Snapshots {
         let mut initial: Option<usize> = None;
         for (index, attempt) in self.attempts.iter().enumerate() {
             let before = initial.map(|index| &self.attempts[index]);
-            let streamed_before = match attempt.run {
-                Some(run) => {
-                    self.first_streaming_run.is_some_and(|first| first < run)
-                        || before.is_some_and(|before| before.run == attempt.run)
-                }
-                None => {
-                    before.is_some_and(|before| before.has_last)
-                        && self
-                            .first_previous_commit
-                            .is_some_and(|commit| commit < attempt.position)
-                }
-            };
-            if attempt.follows_streaming || streamed_before {
+            let in_earlier_task = self
+                .first_streaming_run
+                .is_some_and(|first| Some(first) < attempt.run);
+            let is_blocking =
+                attempt.run.is_some() && before.is_some_and(|before| before.run == attempt.run);
+            let at_earlier_time = self
+                .first_streamed_ms
+                .is_some_and(|first| Some(first) < attempt.began_ms);
+            let streamed_before = attempt.follows_streaming || in_earlier_task || at_earlier_time;
+            let is_settled = attempt.position <= self.earliest_initial
+                && before.is_none_or(|before| before.position < attempt.position);
+            if is_blocking || (streamed_before && !is_settled) {
                 break;
             }
             initial = Some(index);

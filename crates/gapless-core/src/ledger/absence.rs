@@ -98,6 +98,12 @@ impl Ledger {
         around: &Surroundings,
     ) -> Option<Fate> {
         match around.duty {
+            // An outbox is emptied at once, so no snapshot holds its events.
+            Duty::Snapshot(position)
+                if entry.commit <= position && judging.tables[entry.table].outbox =>
+            {
+                return Some(Fate::Doubtful(Doubt::BeforeFirstSign));
+            }
             Duty::Snapshot(position) if entry.commit <= position => {
                 return Some(self.fate_before_snapshot(entry, judging, around.snapshots));
             }
@@ -118,15 +124,20 @@ impl Ledger {
             || (entry.key.is_some() && self.strays.contains(table.mix(entry.lsn.0)))
             || (table.outbox && (self.outbox.never_matches() || self.outbox.overflowed));
         let homes = judging.stream.homes(table, entry.key.as_ref());
+        let unheard = self
+            .unheard
+            .is_some_and(|(from, to)| (from..=to).contains(&entry.after));
         Some(if judging.stream.hides(&homes, entry.lsn, entry.commit) {
             Fate::Doubtful(Doubt::Hidden)
         } else if let Some(setting) = filter {
             Fate::Doubtful(Doubt::Filtered(setting.into()))
         } else if unidentified {
             Fate::Doubtful(Doubt::Unidentified)
-        } else if self
-            .unheard_through
-            .is_some_and(|through| entry.after <= through)
+        } else if unheard
+            && (entry.key.is_none()
+                || homes
+                    .iter()
+                    .any(|&lane| judging.stream.lane(lane).history.has_forgotten()))
         {
             Fate::Doubtful(Doubt::Unheard)
         } else {

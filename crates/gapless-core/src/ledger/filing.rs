@@ -17,6 +17,9 @@ const MOST_GROUPS: usize = 32;
 /// Past this many findings, a change joins the last of its kind however far away it is.
 const MOST_FINDINGS: usize = 10_000;
 
+/// Rows changed between the source log's start and the snapshot, kept in case an older record overwrites them.
+const MOST_EXCUSED: usize = 50_000;
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Group {
     finding: u64,
@@ -49,7 +52,14 @@ impl Ledger {
         let mut judged: BTreeMap<_, u32> = BTreeMap::new();
         for (index, fate) in fates {
             let entry = self.waiting.get(index).clone();
-            if fate != Fate::Excused {
+            if !matches!(fate, Fate::Lost(_)) {
+                self.keyless.remove(&entry.row);
+            }
+            if fate == Fate::Excused {
+                if self.excused.len() < MOST_EXCUSED {
+                    self.excused.insert(entry.row, (entry.lsn, entry.commit));
+                }
+            } else {
                 let number = entry.transaction_number;
                 let run = runs
                     .get(runs.partition_point(|run| *run.end() < number))
@@ -57,7 +67,6 @@ impl Ledger {
                 self.file(&entry, fate, &run.unwrap_or(number..=number), judging, duty);
                 *judged.entry((entry.commit, entry.table)).or_default() += 1;
             }
-            self.keyless.remove(&entry.row);
             self.waiting.settle(index);
         }
         for ((commit, table), count) in judged {

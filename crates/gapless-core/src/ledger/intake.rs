@@ -106,7 +106,10 @@ impl Ledger {
             self.row_counts = RowCounts::new(lsn, counts);
         }
         if !self.is_running() {
-            self.unheard_through = peers.stream.first_streamed.map(|_| peers.stream.frontier);
+            self.unheard = peers
+                .stream
+                .first_streamed
+                .map(|_| (lsn, peers.stream.frontier));
             self.hold_remembered(peers.stream);
         }
         self.close_witnessed();

@@ -80,7 +80,13 @@ impl Ledger {
         } else {
             self.through
         };
-        reached > held.floor() || !self.is_running()
+        (reached > held.floor() && !self.awaits_commit()) || !self.is_running()
+    }
+
+    /// Unmatched records are tried again at their transaction's commit, and later records must not pass them.
+    pub(super) fn awaits_commit(&self) -> bool {
+        let is_unmatched = |transaction| self.unmatched.contains_key(&transaction);
+        self.open_xid.is_some() && (is_unmatched(self.open_xid) || is_unmatched(None))
     }
 
     pub(super) fn release_held(&mut self, peers: &mut Peers) {
@@ -153,7 +159,7 @@ impl Ledger {
     fn match_or_keep(&mut self, delivery: Delivery, peers: &mut Peers) {
         let matched = match delivery.arrival.key {
             Some(_) => self.match_keyed(&delivery, peers),
-            None => self.match_keyless(&delivery, peers.stream),
+            None => self.match_keyless(&delivery, peers),
         };
         if !matched && self.is_running() {
             self.unmatched_count += 1;
@@ -228,17 +234,19 @@ impl Ledger {
         true
     }
 
-    fn match_keyless(&mut self, delivery: &Delivery, stream: &mut Stream) -> bool {
-        let Arrival { row, op, .. } = delivery.arrival;
+    fn match_keyless(&mut self, delivery: &Delivery, peers: &mut Peers) -> bool {
+        let Arrival { row, op, stamp, .. } = delivery.arrival;
         let mut candidates = self
             .waiting
             .chain(row)
             .filter(|entry| entry.op == op)
             .map(|entry| entry.index);
-        let (Some(index), is_last) = (candidates.next(), candidates.next().is_none()) else {
-            return false;
-        };
+        let (index, is_last) = (candidates.next(), candidates.next().is_none());
         drop(candidates);
+        let is_named = peers.book.names(row);
+        if index.is_none() && !is_named {
+            return false;
+        }
         let group = self.keyless.entry(row).or_default();
         let (task, copy) = delivery.copy;
         let copies = group.by_task.entry(task).or_default();
@@ -260,10 +268,13 @@ impl Ledger {
             return true;
         }
         group.matched += 1;
-        if is_last {
+        if is_last && !is_named {
             self.keyless.remove(&row);
         }
-        self.settle_arrived(index, delivery.lane, stream);
+        match index {
+            Some(index) => self.settle_arrived(index, delivery.lane, peers.stream),
+            None => peers.book.note_arrival(row, stamp.lsn, op),
+        }
         true
     }
 
@@ -318,8 +329,10 @@ impl Ledger {
                 if is_news && from >= start {
                     self.first_unmatched = crate::earliest(self.first_unmatched, Some(from));
                 }
+                // Its transaction committed somewhere before the stream's next one.
+                let latest_commit = to.max(if at_end { high.min(self.through) } else { high });
                 let is_covered = from >= start
-                    && self.witnessed.covers(from, to)
+                    && self.witnessed.covers(from, latest_commit)
                     && !self.blind.contains(&table);
                 let is_judged = |finding: &Finding| {
                     finding.kind != FindingKind::NotInSourceLog

@@ -11,6 +11,7 @@ mod waiting;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
@@ -23,12 +24,13 @@ use self::outbox::Outbox;
 use self::row_counts::RowCounts;
 use self::snapshot_proof::SnapshotProof;
 use self::waiting::Waiting;
+use crate::arrival::Arrival;
 use crate::book::Book;
 use crate::checkers::snapshot::Snapshots;
 use crate::recent::Recent;
 use crate::stream::Stream;
 use crate::tables::{RowId, TableId, Tables};
-use crate::{Position, Settings};
+use crate::{Op, Position, Settings};
 
 /// Source changes read ahead of the stream.
 const LOOKAHEAD: usize = 1024;
@@ -67,8 +69,10 @@ pub struct Ledger {
     pub through: Position,
     /// The floor of the latest source line.
     floor: Position,
-    /// The stream's frontier when the witness started. Records up to here came when nothing was waiting for them.
-    unheard_through: Option<Position>,
+    /// The range that the stream had passed when the witness started. Only keyed records of it may be remembered.
+    unheard: Option<(Position, Position)>,
+    /// The LSN and commit of each row's newest change that the snapshot stands in for.
+    excused: FxHashMap<RowId, (Position, Position)>,
     open_xid: Option<u64>,
     open_counts: SmallVec<[(TableId, u32); 4]>,
     changes_read: u64,
@@ -113,7 +117,10 @@ impl Ledger {
 
     /// `reach` is the furthest position that anything else has shown.
     pub fn wants_source(&self, reach: Position) -> bool {
-        self.floor <= reach || self.waiting.count() < LOOKAHEAD || self.outbox.is_ahead_of_source()
+        self.floor <= reach
+            || self.waiting.count() < LOOKAHEAD
+            || self.outbox.is_ahead_of_source()
+            || self.awaits_commit()
     }
 
     pub fn wants_records(&self) -> bool {
@@ -145,6 +152,14 @@ impl Ledger {
         self.waiting
             .oldest()
             .map_or(self.through, |entry| entry.after)
+    }
+
+    /// Whether the snapshot holds a newer version of the row than this record does.
+    pub fn is_outdated_by_snapshot(&self, arrival: &Arrival) -> bool {
+        let is_newer = |&(lsn, commit): &(Position, Position)| {
+            arrival.stamp.lsn < if arrival.op == Op::Read { commit } else { lsn }
+        };
+        self.excused.get(&arrival.row).is_some_and(is_newer)
     }
 
     /// The first commit after `floor`, once the source log has reached it.

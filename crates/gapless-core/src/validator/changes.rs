@@ -83,9 +83,10 @@ impl Validator {
             return;
         }
         let Stamp { floor, lsn } = arrival.stamp;
+        let reading = self.stream.readings.serial;
         let lane = self.stream.lane_mut(spot.lane);
-        let after_stream = lane.has_streamed;
-        lane.history.stale.remove(&arrival.row);
+        let outdated = lane.history.observe_row(arrival, change, reading);
+        let after_stream = lane.has_streamed && !outdated;
         if change.snapshot == SnapshotMarker::Incremental {
             lane.advance(floor);
         } else {
@@ -136,12 +137,7 @@ impl Validator {
         lane.advance(floor);
         self.stream.frontier = self.stream.frontier.max(floor);
         self.stream.first_streamed = crate::earliest(self.stream.first_streamed, Some(floor));
-        let previous = if let PreviousCommit::At(commit) = change.previous_commit {
-            Some(commit)
-        } else {
-            None
-        };
-        self.snapshots.observe_streamed(change, previous);
+        self.snapshots.observe_streamed(change);
         if let Some(gtid) = &change.gtid {
             self.gtids
                 .observe_row(gtid, floor, change.run, &self.stream);

@@ -70,12 +70,16 @@ impl Validator {
             self.ledger.snapshot.waive();
         }
         let duty = self.duty(known);
+        if let Some(Duty::Snapshot(position)) = duty {
+            self.snapshots.earliest_initial = position;
+        }
         let mut judging = Judging {
             dialect: self.dialect,
             settings: &self.settings,
             tables: &self.tables,
             stream: &self.stream,
             known,
+            start: known.snapshot.max(self.options.from).unwrap_or_default(),
             witnessed: self.ledger.witnessed.clone(),
 
             book: &mut self.book,
@@ -103,7 +107,7 @@ impl Validator {
         let is_past_snapshot = known
             .snapshot
             .is_some_and(|position| known.committed > position && settled >= position);
-        if is_past_snapshot && self.ledger.snapshot.is_settled(&self.snapshots) {
+        if is_past_snapshot && known.streaming && self.ledger.snapshot.is_settled(&self.snapshots) {
             self.snapshots.release();
         }
         if settled != self.last_moved.0 || !self.is_waiting() {
@@ -112,19 +116,39 @@ impl Validator {
     }
 
     fn judge_stale_keys(&mut self, known: Known) {
+        let settled = self
+            .ledger
+            .start()
+            .map_or(Position::END, |_| self.ledger.settled_through());
         for lane in 0..self.stream.lanes.len() as LaneId {
             let is_live = self.stream.is_live();
             let history = &mut self.stream.lane_mut(lane).history;
             let is_final = |stale: &crate::checkers::order::Stale| {
-                stale.abandoned
-                    || (is_live && known.serial > stale.reading && known.committed > stale.needed)
+                let drained = is_live && known.serial > stale.reading;
+                let is_over = stale.abandoned
+                    || (drained && (stale.outdated || known.committed > stale.needed));
+                is_over && (!stale.behind_snapshot || settled >= stale.needed)
             };
             let stale: Vec<_> = history
                 .stale
                 .extract_if(.., |_, stale| is_final(stale))
                 .collect();
             for (_, stale) in stale {
-                self.file_misordered(FindingKind::StaleKey, &stale.repeat, stale.needed, &[lane]);
+                if !stale.behind_snapshot {
+                    self.file_misordered(
+                        FindingKind::StaleKey,
+                        &stale.repeat,
+                        stale.needed,
+                        &[lane],
+                    );
+                } else if self.ledger.is_outdated_by_snapshot(&stale.repeat) {
+                    self.file_misordered(
+                        FindingKind::StaleKey,
+                        &stale.repeat,
+                        stale.needed.before(),
+                        &[lane],
+                    );
+                }
             }
         }
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use gapless_core::{Op, Position};
 
 use super::history::History;
-use crate::{Delivery, Fate, Stretch};
+use crate::{Delivery, Fate, Stretch, TableKind};
 
 pub struct Blind {
     pub stretches: Vec<Stretch>,
@@ -67,6 +67,29 @@ impl Blind {
                 from: Position::START,
                 to: last.unwrap_or(history.base),
             });
+        }
+        // A discarded record without a key of its own cannot be traced back, so all that was proven is in doubt.
+        for delivery in &truth.deliveries {
+            let (
+                Fate::Truncated {
+                    told_at: Some(told_at),
+                },
+                Some(row),
+            ) = (delivery.fate, delivery.row)
+            else {
+                continue;
+            };
+            let keyed = matches!(
+                history.tables[row.table].kind,
+                TableKind::Keyed | TableKind::Heartbeat
+            );
+            if !keyed || matches!(row.op, Op::Read | Op::Truncate) {
+                let next = truth.commits.iter().find(|commit| commit.at > told_at);
+                blind.stretches.push(Stretch {
+                    from: Position::START,
+                    to: next.map_or(Position::END, |commit| commit.lsn),
+                });
+            }
         }
         // No barrier stands behind a loss that the connector has not committed past.
         let settled = truth

@@ -71,16 +71,17 @@ pub struct History<'a> {
 
 impl<'a> History<'a> {
     pub fn new(scenario: &Scenario, truth: &'a Truth) -> Self {
-        let initial = initial_snapshot(truth, |_| true);
+        let tables = scenario.all_tables();
+        let initial = initial_snapshot(truth, &tables, |_| true);
         let position = |snapshot: Option<usize>| {
             snapshot.map_or(truth.stream_start, |index| truth.snapshots[index].position)
         };
-        let apparent = initial_snapshot(truth, |delivery| {
+        let apparent = initial_snapshot(truth, &tables, |delivery| {
             delivery.fate == Fate::Kept || delivery.read_at.is_some()
         });
         let mut history = Self {
             truth,
-            tables: scenario.all_tables(),
+            tables,
             changes: Vec::new(),
             by_row: FxHashMap::default(),
             initial,
@@ -182,6 +183,25 @@ impl<'a> History<'a> {
             .filter(|position| *position < first_streamed)
             .max();
         let base_is_unseen = self.initial.is_none_or(|initial| !left_a_trace[initial]);
+        // Until the connector gives a first sign, nothing then shows that it had started.
+        let first_settled = truth
+            .settled
+            .first()
+            .map_or(Position::END, |&(_, position)| position);
+        let is_before_first_sign =
+            |commit| base_is_unseen && commit <= first_settled && commit < first_streamed;
+        // After an attempt that sent every row, or whose task lived on, the next one can fairly be taken for a re-read.
+        let sent_whole = |snapshot| {
+            (0..self.tables.len()).all(|table| {
+                !self.tables[table].captured || self.rows_absent(table, snapshot).0 == 0
+            })
+        };
+        let has_zombie = truth.deliveries.iter().any(|delivery| delivery.zombie);
+        let may_be_initial =
+            (0..self.initial.unwrap_or(0)).find(|&snapshot| has_zombie || sent_whole(snapshot));
+        let may_be_base = may_be_initial.map_or(apparent_base, |snapshot| {
+            truth.snapshots[snapshot].position.min(apparent_base)
+        });
         let in_base: Vec<_> = (0..self.tables.len())
             .map(|table| self.rows_at(table, self.base))
             .collect();
@@ -192,7 +212,10 @@ impl<'a> History<'a> {
         {
             let Row { table, op, id, .. } = change.row;
             if change.commit > self.base {
-                if change.commit <= apparent_base || Some(change.commit) <= unseen_through {
+                if change.commit <= apparent_base
+                    || Some(change.commit) <= unseen_through
+                    || is_before_first_sign(change.commit)
+                {
                     change.duty = Duty::Doubtful;
                 }
                 continue;
@@ -212,7 +235,7 @@ impl<'a> History<'a> {
                 Duty::Owed
             } else if (removes && removed.next().is_some())
                 || base_is_unseen
-                || change.commit > apparent_base
+                || change.commit > may_be_base
                 || self.tables[table].kind == TableKind::Outbox
             {
                 Duty::Doubtful
@@ -239,22 +262,24 @@ impl<'a> History<'a> {
         rows
     }
 
+    /// How many of a table's rows a snapshot failed to deliver, and how many it did.
+    fn rows_absent(&self, table: usize, snapshot: usize) -> (u64, usize) {
+        let sent = self.truth.deliveries.iter().filter(|delivery| {
+            delivery.snapshot == Some(snapshot) && !matches!(delivery.fate, Fate::Truncated { .. })
+        });
+        let sent = sent
+            .filter_map(|delivery| delivery.row)
+            .filter(|row| row.table == table);
+        let sent: FxHashSet<u32> = sent.map(|row| row.id).collect();
+        let rows = self.rows_at(table, self.truth.snapshots[snapshot].position);
+        (rows.len().saturating_sub(sent.len()) as u64, sent.len())
+    }
+
     fn rows_absent_and_lost(&self, table: usize) -> (u64, u64) {
         let Some(initial) = self.initial.filter(|_| self.tables[table].captured) else {
             return (0, 0);
         };
-        let absent = |snapshot: usize| {
-            let sent = self.truth.deliveries.iter().filter(|delivery| {
-                delivery.snapshot == Some(snapshot)
-                    && !matches!(delivery.fate, Fate::Truncated { .. })
-            });
-            let sent = sent
-                .filter_map(|delivery| delivery.row)
-                .filter(|row| row.table == table);
-            let sent: FxHashSet<u32> = sent.map(|row| row.id).collect();
-            let rows = self.rows_at(table, self.truth.snapshots[snapshot].position);
-            (rows.len().saturating_sub(sent.len()) as u64, sent.len())
-        };
+        let absent = |snapshot| self.rows_absent(table, snapshot);
         let (lost, _) = absent(initial);
         let mut later = (initial + 1..self.truth.snapshots.len()).filter(|later| {
             self.truth.snapshots[*later]
@@ -335,13 +360,22 @@ pub fn apply(rows: &mut FxHashMap<u32, u64>, row: Row) {
 }
 
 /// The last snapshot that sent a row before any streamed change reached Kafka, or else the first.
-fn initial_snapshot(truth: &Truth, counts: impl Fn(&Delivery) -> bool) -> Option<usize> {
+/// Outbox events do not count, as they have no position or time to set against a snapshot's.
+fn initial_snapshot(
+    truth: &Truth,
+    tables: &[Table],
+    counts: impl Fn(&Delivery) -> bool,
+) -> Option<usize> {
     let is_initial = |index: &usize| truth.snapshots[*index].only_table.is_none();
     let before_streaming = truth
         .deliveries
         .iter()
         .filter(|delivery| counts(delivery))
-        .take_while(|delivery| delivery.row.is_none_or(|row| row.op == Op::Read));
+        .take_while(|delivery| {
+            delivery
+                .row
+                .is_none_or(|row| row.op == Op::Read || tables[row.table].kind == TableKind::Outbox)
+        });
     let last = before_streaming
         .filter_map(|delivery| delivery.snapshot)
         .filter(is_initial)

@@ -51,7 +51,7 @@ impl Chain {
         let lost_end = self.take_unended(hole, judging.stream);
         if hole.link == Link::Loose
             || !hole.after_commit
-            || judging.witnessed.covers(hole.from, hole.to)
+            || !judging.rests_on_stream(hole.from, hole.to)
         {
             return;
         }
@@ -193,7 +193,7 @@ fn judge_counts(
             partitions.extend(homes.iter().map(|&lane| judging.stream.place(lane)));
         }
     }
-    if !missing_rows.is_empty() && !judging.witnessed.covers(from, to) {
+    if !missing_rows.is_empty() && judging.rests_on_stream(from, to) {
         let summary = format!(
             "The END of the transaction at {} counts {} that never arrived.",
             judging.dialect.show(to),

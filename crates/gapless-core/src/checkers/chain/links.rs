@@ -99,6 +99,13 @@ impl Links {
         );
     }
 
+    pub fn contains(&self, floor: Position) -> bool {
+        self.0
+            .range(..=floor)
+            .next_back()
+            .is_some_and(|(_, segment)| floor < segment.end)
+    }
+
     pub fn segments(&self) -> usize {
         self.0.len()
     }

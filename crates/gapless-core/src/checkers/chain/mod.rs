@@ -74,11 +74,14 @@ impl Chain {
             }
             return;
         };
-        if novelty != Novelty::First && !self.open.contains_key(&id) {
+        // A row of unknown novelty may be a first copy, and counting it too often can only hide a gap.
+        let may_be_first = novelty == Novelty::First
+            || (novelty == Novelty::Unknown && !self.links.contains(floor));
+        if !may_be_first && !self.open.contains_key(&id) {
             return;
         }
         let transaction = self.open.entry(id).or_default();
-        transaction.add_row(arrival.table, order, novelty == Novelty::First);
+        transaction.add_row(arrival.table, order, may_be_first);
         transaction.highest_floor = transaction.highest_floor.max(Some(floor));
         let start = match change.previous_commit {
             PreviousCommit::At(previous) => (previous, Link::Named { run: change.run }),

@@ -75,6 +75,10 @@ impl<'a> Trial<'a> {
 
     fn rows_named(&self, table: usize) -> u64 {
         self.final_gaps()
+            .filter(|finding| {
+                finding.kind == gapless_core::FindingKind::MissingSnapshotRows
+                    || finding.to <= self.history.base
+            })
             .filter_map(|finding| finding.missing_rows.get(&self.history.tables[table].name))
             .sum()
     }
