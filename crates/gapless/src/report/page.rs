@@ -43,7 +43,7 @@ pub fn document(kind: &str, title: &str, body: Markup) -> Markup {
 
 /// The page of `gapless run`.
 pub fn runs(played: &[Played]) -> Markup {
-    let failed = played.iter().filter(|played| !played.passed).count();
+    let failed = played.iter().filter(|played| played.has_failed()).count();
     let all = count(played.len() as u64, "scenario", "scenarios");
     match (played, failed) {
         ([only], _) => document(
@@ -59,7 +59,7 @@ pub fn runs(played: &[Played]) -> Markup {
 /// Every run, folded, with the failures first.
 pub fn list(played: &[Played]) -> Markup {
     let (passed, failed): (Vec<&Played>, Vec<&Played>) =
-        played.iter().partition(|played| played.passed);
+        played.iter().partition(|played| !played.has_failed());
     html! {
         @for played in failed.into_iter().chain(passed) {
             @let result = if played.skipped.is_some() { "skipped" } else { result(played) };

@@ -109,7 +109,7 @@ pub fn save(folder: &Path, scenario: &Scenario, artifacts: &Artifacts) -> Result
     write_all().with_context(|| format!("cannot write to {}", folder.display()))
 }
 
-fn write_lines(path: &Path, values: &[impl serde::Serialize]) -> std::io::Result<()> {
+pub fn write_lines(path: &Path, values: &[impl serde::Serialize]) -> std::io::Result<()> {
     let mut file = BufWriter::new(File::create(path)?);
     values
         .iter()

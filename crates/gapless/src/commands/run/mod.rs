@@ -2,6 +2,7 @@
 
 mod files;
 mod played;
+mod real;
 mod rehearsal;
 
 use std::path::PathBuf;
@@ -25,6 +26,12 @@ pub struct Run {
     /// Use this seed in place of each file's own.
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
+    /// Play on real Postgres, Kafka and Debezium, in containers. Needs Docker.
+    #[arg(long, conflicts_with = "connector")]
+    real: bool,
+    /// Do not speed up a scenario that is longer than a minute.
+    #[arg(long, requires = "real")]
+    real_time: bool,
     /// Keep each run's dump, source log, connector config and trace, in a folder of its own under DIR.
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -46,16 +53,22 @@ impl Run {
         {
             scenario.seed = self.seed.unwrap_or(scenario.seed);
             let ignored = scenario.ignored_properties();
-            if !ignored.is_empty() {
+            if !ignored.is_empty() && !self.real {
                 eprintln!(
                     "note: {source}: the simulator does not model {}",
                     ignored.join(", ")
                 );
             }
         }
-        let played: Result<Vec<Played>> = parallel_map(&scenarios, |loaded| self.simulate(loaded))
-            .into_iter()
-            .collect();
+        let played: Result<Vec<Played>> = if self.real {
+            let mut lab = real::lab(self.real_time);
+            let play = |loaded| real::play(&mut lab, loaded, self.out.as_deref());
+            scenarios.iter().map(play).collect()
+        } else {
+            parallel_map(&scenarios, |loaded| self.simulate(loaded))
+                .into_iter()
+                .collect()
+        };
         report(&played?, &self.reports, format)
     }
 
@@ -88,6 +101,6 @@ fn report(played: &[Played], reports: &ReportArgs, format: Format) -> Result<Exi
     }
     reports.write("run", played, || page::runs(played))?;
     Ok(ExitCode::from(u8::from(
-        played.iter().any(|played| !played.passed),
+        played.iter().any(Played::has_failed),
     )))
 }

@@ -30,7 +30,7 @@ pub struct Played {
     pub violations: Vec<Violation>,
     /// The command that plays this run again.
     pub replay: String,
-    /// Why it was not played. It then counts as passed.
+    /// Why it was not played. It has then neither passed nor failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub skipped: Option<String>,
     /// For the page's timeline.
@@ -111,7 +111,6 @@ impl Played {
 
     pub fn skipped(loaded: &Loaded, reason: &str) -> Self {
         Self {
-            passed: true,
             skipped: Some(reason.to_owned()),
             ..Self::of(loaded)
         }
@@ -121,6 +120,10 @@ impl Played {
         let mut played = Self::of(loaded);
         played.fail("the run reaches its end".into(), cause.to_string());
         played
+    }
+
+    pub fn has_failed(&self) -> bool {
+        !self.passed && self.skipped.is_none()
     }
 
     fn fail(&mut self, expected: String, seen: String) {
@@ -135,6 +138,15 @@ impl Played {
 
 impl Display for Played {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(reason) = &self.skipped {
+            return write!(
+                formatter,
+                "{:<16}  {}: {}",
+                "skipped",
+                plain(&self.name),
+                plain(reason)
+            );
+        }
         let result = if self.passed { "ok" } else { "FAILED" };
         let verdict = self
             .verdict
@@ -166,8 +178,14 @@ impl Display for Played {
 
 pub fn summary(played: &[Played]) -> String {
     let passed = played.iter().filter(|played| played.passed).count();
-    format!(
-        "{passed} of {} passed.",
-        count(played.len() as u64, "scenario", "scenarios")
-    )
+    let skipped = match played
+        .iter()
+        .filter(|played| played.skipped.is_some())
+        .count()
+    {
+        0 => String::new(),
+        skipped => format!(", {skipped} skipped"),
+    };
+    let all = count(played.len() as u64, "scenario", "scenarios");
+    format!("{passed} of {all} passed{skipped}.")
 }

@@ -95,7 +95,7 @@ impl Run {
         self.reports
             .write("rehearsal", &summary.scenarios, || summary.page())?;
         Ok(ExitCode::from(u8::from(
-            summary.scenarios.iter().any(|played| !played.passed),
+            summary.scenarios.iter().any(|played| played.has_failed()),
         )))
     }
 }
@@ -243,7 +243,7 @@ impl Summary {
         let broken = self
             .scenarios
             .iter()
-            .filter(|played| !played.passed)
+            .filter(|played| played.has_failed())
             .map(Played::to_string);
         let blocks = [self.table().text(), self.remarks().join("\n")]
             .into_iter()
