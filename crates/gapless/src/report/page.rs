@@ -51,7 +51,9 @@ pub fn runs(played: &[Played]) -> Markup {
             &only.name,
             html! { (story(only)) .card { (account(only)) } },
         ),
-        (_, 0) => document("run", &format!("{all} passed"), list(played)),
+        (_, 0) if played.iter().all(|played| played.passed) => {
+            document("run", &format!("{all} passed"), list(played))
+        }
         _ => document("run", &format!("{failed} of {all} failed"), list(played)),
     }
 }
