@@ -64,6 +64,8 @@ fn normalise(records: &[RawRecord], prefix: &str) -> Result<BTreeMap<(String, u3
     let mut normal = BTreeMap::new();
     for record in records {
         let topic = text(record.topic.as_deref().context("no topic")?.as_bytes());
+        // A stack that is shared keeps each run's outbox topics apart by its prefix.
+        let topic = topic.replace("shop.outbox.", "outbox.");
         let offset = record.offset.context("no offset")?;
         // How many heartbeats there are is a matter of timing.
         if topic.starts_with("__debezium-heartbeat") && offset > 0 {
