@@ -114,7 +114,8 @@ impl Ledger {
         }
         let barrier = self.barrier(entry, absent, judging, around.chain)?;
         let table = &judging.tables[entry.table];
-        let unrouted =
+        if table.outbox && self.outbox.never_matches() { return None; }
+let unrouted =
             self.has_events() && judging.settings.outbox.is_none() && table.topics.is_empty();
         let filter = table
             .filter(judging.settings, Some(entry.op))
@@ -122,7 +123,7 @@ impl Ledger {
         let unidentified = entry.ambiguous
             || self.strays.contains(entry.lsn.0)
             || (entry.key.is_some() && self.strays.contains(table.mix(entry.lsn.0)))
-            || (table.outbox && (self.outbox.never_matches() || self.outbox.overflowed));
+            || (table.outbox && self.outbox.overflowed);
         let homes = judging.stream.homes(table, entry.key.as_ref());
         let unheard = self
             .unheard

@@ -325,12 +325,12 @@ impl Ledger {
                 self.unmatched_count -= 1;
                 let Arrival { stamp, table, .. } = delivery.arrival;
                 let (from, to) = (stamp.floor, stamp.floor.after());
-                let is_news = delivery.novelty == Novelty::First && delivery.arrival.key.is_some();
+                let is_news = delivery.novelty == Novelty::First && delivery.arrival.key.is_some() && !peers.book.names(delivery.arrival.row);
                 if is_news && from >= start {
                     self.first_unmatched = crate::earliest(self.first_unmatched, Some(from));
                 }
                 // Its transaction committed somewhere before the stream's next one.
-                let latest_commit = to.max(if at_end { high.min(self.through) } else { high });
+                let latest_commit = to.max(if at_end { self.through } else { high });
                 let is_covered = from >= start
                     && self.witnessed.covers(from, latest_commit)
                     && !self.blind.contains(&table);

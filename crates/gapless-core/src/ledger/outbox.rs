@@ -4,6 +4,7 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+use super::waiting::Entry;
 use super::{Ledger, Peers};
 use crate::recent::Recent;
 use crate::stream::{LaneId, TopicId};
@@ -29,12 +30,19 @@ pub struct Outbox {
     newest_early: Option<RowId>,
     /// Early events were dropped, so an absent one may have been among them.
     pub overflowed: bool,
-    seen: Recent<(), 65_536>,
+    /// Events that were judged absent, in case they come after all.
+judged: FxHashMap<RowId, Entry>,
+seen: Recent<(), 65_536>,
     /// Each aggregate's last matched event, with its index in the source log.
     aggregates: Recent<(Event, u64), 32_768>,
 }
 
 impl Outbox {
+pub fn remember_judged(&mut self, entry: Entry) {
+if self.judged.len() < MOST_EARLY { self.judged.insert(entry.row, entry); }
+}
+
+
     /// Whether the newest event has yet to be matched.
     pub fn is_ahead_of_source(&self) -> bool {
         self.newest_early
@@ -61,7 +69,7 @@ impl Ledger {
         peers: &mut Peers,
     ) -> bool {
         let row = event_row(&routed.id);
-        peers.book.refresh(row, Position::END);
+        
         if self.outbox.seen.insert(row, ()).is_some() {
             return false;
         }
@@ -85,9 +93,8 @@ impl Ledger {
     }
 
     pub(super) fn match_early_event(&mut self, row: RowId, peers: &mut Peers) {
-        let Some(entry) = self.waiting.chain(row).next() else {
-            return;
-        };
+        let judged = self.outbox.judged.remove(&row);
+let Some(entry) = judged.as_ref().or_else(|| self.waiting.chain(row).next()) else { return; };
         let Some(event) = self.outbox.early.remove(&row) else {
             return;
         };
@@ -138,7 +145,7 @@ impl Ledger {
                 peers.book.widen_to_commit_after(id, floor);
             }
         }
-        self.settle_arrived(entry.index, event.lane, peers.stream);
+        if judged.is_some() { peers.book.note_arrival(row, entry.lsn, entry.op); } else { self.settle_arrived(entry.index, event.lane, peers.stream); }
     }
 
     pub fn has_events(&self) -> bool {

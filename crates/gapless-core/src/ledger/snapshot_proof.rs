@@ -204,7 +204,8 @@ impl Ledger {
         let newest = snapshots.retaken().last().unwrap_or(initial);
         newest.expected.as_ref()?;
         let (stream, known) = (judging.stream, judging.known);
-        let committed = known.committed > newest.position;
+        // A slot can be moved or replaced while a snapshot is unfinished.
+let committed = known.snapshot == Some(initial.position) && known.committed > newest.position;
         let moved_past = known.streaming
             && (initial.has_first || stream.is_live())
             && stream.moved_past(table, None, |passed| passed.position > newest.position);

@@ -12,7 +12,7 @@ impl Validator {
     pub(super) fn known_now(&self) -> Known {
         let streaming = self.stream.first_streamed.is_some() || self.ledger.first_matched.is_some();
         let finished = |has_last: bool, position: Position| {
-            has_last || streaming || self.stream.frontier.max(self.committed) > position
+            has_last || streaming || self.stream.frontier > position
         };
         let initial = self
             .snapshots
@@ -79,7 +79,7 @@ impl Validator {
             tables: &self.tables,
             stream: &self.stream,
             known,
-            start: known.snapshot.max(self.options.from).unwrap_or_default(),
+            start: self.snapshots.initial().map(|initial| initial.position).max(self.options.from).unwrap_or_default(),
             witnessed: self.ledger.witnessed.clone(),
 
             book: &mut self.book,
