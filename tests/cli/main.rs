@@ -1,10 +1,14 @@
 //! End-to-end tests through the binary. None needs a server.
 
+mod certify;
 mod check;
 mod dense;
 mod fuzz;
 mod properties;
+mod rehearsal;
+mod reports;
 mod run;
+mod starting;
 mod support;
 
 mod formats;

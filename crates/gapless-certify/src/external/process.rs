@@ -13,6 +13,8 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, waitpgid};
 
 pub const MAX_LINE_BYTES: usize = 32 << 20;
+/// Enough for a usual answer to pass without a switch of threads for each line.
+const LINES_AHEAD: usize = 6;
 const STDERR_TAIL_BYTES: usize = 2000;
 /// How often a silent process is checked for death: a grandchild can hold its output open.
 const PULSE: Duration = Duration::from_millis(50);
@@ -149,7 +151,7 @@ fn feed(mut stdin: impl Write + Send + 'static) -> Sender<Vec<u8>> {
 }
 
 fn read_lines(stdout: impl Read + Send + 'static) -> Receiver<Vec<u8>> {
-    let (sender, lines) = mpsc::sync_channel(1);
+    let (sender, lines) = mpsc::sync_channel(LINES_AHEAD);
     thread::spawn(move || {
         let mut stdout = BufReader::new(stdout);
         loop {

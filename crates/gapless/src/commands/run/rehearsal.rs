@@ -49,6 +49,8 @@ struct Row {
     reordered: u64,
     /// Why it cannot happen with this config.
     ruled_out: Option<&'static str>,
+    /// False if a fault found nothing to act on, so that the run says nothing about it.
+    fired: bool,
     /// The verdict with the source log.
     verdict: Verdict,
     seconds_to_notice_in_stream: Option<f64>,
@@ -115,6 +117,7 @@ fn split(failure: Failure) -> (Row, Played) {
         lost: outcome.judgement.lost,
         reordered: outcome.judgement.reordered,
         ruled_out,
+        fired: outcome.faults.len() >= scenario.faults.len(),
         verdict: outcome.claims.conclusion.verdict,
         seconds_to_notice_in_stream: stream_alone.as_ref().and_then(seconds_to_notice),
         seconds_to_notice_with_source_log: seconds_to_notice(&outcome),
@@ -148,6 +151,7 @@ impl Row {
     fn cells(&self) -> Vec<Cell> {
         let harm = match (self.lost, self.reordered) {
             (0, 0) if self.ruled_out.is_some() => "cannot happen".to_owned(),
+            (0, 0) if !self.fired => "did not fire".to_owned(),
             (0, 0) => "no".to_owned(),
             (0, reordered) => format!("YES, {reordered} reordered"),
             (lost, _) => format!("YES, {lost} lost"),
