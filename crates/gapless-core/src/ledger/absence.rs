@@ -114,8 +114,10 @@ impl Ledger {
         }
         let barrier = self.barrier(entry, absent, judging, around.chain)?;
         let table = &judging.tables[entry.table];
-        if table.outbox && self.outbox.never_matches() { return None; }
-let unrouted =
+        if table.outbox && self.outbox.never_matches() {
+            return None;
+        }
+        let unrouted =
             self.has_events() && judging.settings.outbox.is_none() && table.topics.is_empty();
         let filter = table
             .filter(judging.settings, Some(entry.op))

@@ -68,7 +68,9 @@ impl Ledger {
                 *judged.entry((entry.commit, entry.table)).or_default() += 1;
             }
             self.waiting.settle(index);
-if judging.tables[entry.table].outbox { self.outbox.remember_judged(entry); }
+            if judging.tables[entry.table].outbox {
+                self.outbox.remember_judged(entry);
+            }
         }
         for ((commit, table), count) in judged {
             self.waiting

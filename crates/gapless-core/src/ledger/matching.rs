@@ -325,7 +325,9 @@ impl Ledger {
                 self.unmatched_count -= 1;
                 let Arrival { stamp, table, .. } = delivery.arrival;
                 let (from, to) = (stamp.floor, stamp.floor.after());
-                let is_news = delivery.novelty == Novelty::First && delivery.arrival.key.is_some() && !peers.book.names(delivery.arrival.row);
+                let is_news = delivery.novelty == Novelty::First
+                    && delivery.arrival.key.is_some()
+                    && !peers.book.names(delivery.arrival.row);
                 if is_news && from >= start {
                     self.first_unmatched = crate::earliest(self.first_unmatched, Some(from));
                 }

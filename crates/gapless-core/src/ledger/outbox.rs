@@ -31,17 +31,18 @@ pub struct Outbox {
     /// Early events were dropped, so an absent one may have been among them.
     pub overflowed: bool,
     /// Events that were judged absent, in case they come after all.
-judged: FxHashMap<RowId, Entry>,
-seen: Recent<(), 65_536>,
+    judged: FxHashMap<RowId, Entry>,
+    seen: Recent<(), 65_536>,
     /// Each aggregate's last matched event, with its index in the source log.
     aggregates: Recent<(Event, u64), 32_768>,
 }
 
 impl Outbox {
-pub fn remember_judged(&mut self, entry: Entry) {
-if self.judged.len() < MOST_EARLY { self.judged.insert(entry.row, entry); }
-}
-
+    pub fn remember_judged(&mut self, entry: Entry) {
+        if self.judged.len() < MOST_EARLY {
+            self.judged.insert(entry.row, entry);
+        }
+    }
 
     /// Whether the newest event has yet to be matched.
     pub fn is_ahead_of_source(&self) -> bool {
@@ -69,7 +70,7 @@ impl Ledger {
         peers: &mut Peers,
     ) -> bool {
         let row = event_row(&routed.id);
-        
+
         if self.outbox.seen.insert(row, ()).is_some() {
             return false;
         }
@@ -94,7 +95,9 @@ impl Ledger {
 
     pub(super) fn match_early_event(&mut self, row: RowId, peers: &mut Peers) {
         let judged = self.outbox.judged.remove(&row);
-let Some(entry) = judged.as_ref().or_else(|| self.waiting.chain(row).next()) else { return; };
+        let Some(entry) = judged.as_ref().or_else(|| self.waiting.chain(row).next()) else {
+            return;
+        };
         let Some(event) = self.outbox.early.remove(&row) else {
             return;
         };
@@ -145,7 +148,11 @@ let Some(entry) = judged.as_ref().or_else(|| self.waiting.chain(row).next()) els
                 peers.book.widen_to_commit_after(id, floor);
             }
         }
-        if judged.is_some() { peers.book.note_arrival(row, entry.lsn, entry.op); } else { self.settle_arrived(entry.index, event.lane, peers.stream); }
+        if judged.is_some() {
+            peers.book.note_arrival(row, entry.lsn, entry.op);
+        } else {
+            self.settle_arrived(entry.index, event.lane, peers.stream);
+        }
     }
 
     pub fn has_events(&self) -> bool {

@@ -205,7 +205,8 @@ impl Ledger {
         newest.expected.as_ref()?;
         let (stream, known) = (judging.stream, judging.known);
         // A slot can be moved or replaced while a snapshot is unfinished.
-let committed = known.snapshot == Some(initial.position) && known.committed > newest.position;
+        let committed =
+            known.snapshot == Some(initial.position) && known.committed > newest.position;
         let moved_past = known.streaming
             && (initial.has_first || stream.is_live())
             && stream.moved_past(table, None, |passed| passed.position > newest.position);

@@ -79,7 +79,12 @@ impl Validator {
             tables: &self.tables,
             stream: &self.stream,
             known,
-            start: self.snapshots.initial().map(|initial| initial.position).max(self.options.from).unwrap_or_default(),
+            start: self
+                .snapshots
+                .initial()
+                .map(|initial| initial.position)
+                .max(self.options.from)
+                .unwrap_or_default(),
             witnessed: self.ledger.witnessed.clone(),
 
             book: &mut self.book,

@@ -139,10 +139,18 @@ impl Blind {
                 || (delivery.fate == Fate::Expired && delivery.read_at.is_some())
             {
                 // A record does not name its commit, so it cannot be placed before a transaction that was already open.
-self.stretches.extend(open.take().map(|stretch| {
- let open_then = history.changes.iter().filter(|change| change.span.from < stretch.to);
- Stretch { to: open_then.map(|change| change.commit).fold(stretch.to, Position::max), ..stretch }
-}));
+                self.stretches.extend(open.take().map(|stretch| {
+                    let open_then = history
+                        .changes
+                        .iter()
+                        .filter(|change| change.span.from < stretch.to);
+                    Stretch {
+                        to: open_then
+                            .map(|change| change.commit)
+                            .fold(stretch.to, Position::max),
+                        ..stretch
+                    }
+                }));
                 previous = span.from;
             }
         }

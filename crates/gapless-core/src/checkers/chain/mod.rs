@@ -136,9 +136,9 @@ impl Chain {
         }
         self.first_commit = crate::earliest(self.first_commit, commit);
         if repeat && commit.is_some_and(|commit| self.links.contains(commit.before())) {
- // An earlier END closed it, and the rows counted for that one are forgotten.
- self.open.remove(&id);
-} else if !repeat || self.open.contains_key(&id) {
+            // An earlier END closed it, and the rows counted for that one are forgotten.
+            self.open.remove(&id);
+        } else if !repeat || self.open.contains_key(&id) {
             let transaction = self.open.entry(id).or_default();
             (transaction.ended, transaction.commit) = (true, commit);
             counts
