@@ -56,16 +56,17 @@ fn children() -> BTreeSet<i32> {
 fn end_children(spared: &BTreeSet<i32>) {
     loop {
         let ids = &children() - spared;
-        let ended = ids
+        let killed: Vec<Pid> = ids
             .into_iter()
             .filter_map(Pid::from_raw)
-            .filter(|id| kill_process(*id, Signal::KILL).is_ok());
-        if ended
-            .map(|id| waitpid(Some(id), WaitOptions::empty()))
-            .count()
-            == 0
-        {
+            .filter(|id| kill_process(*id, Signal::KILL).is_ok())
+            .collect();
+        if killed.is_empty() {
             return;
+        }
+        for id in killed {
+            // It fails only if the child was reaped already.
+            let _ = waitpid(Some(id), WaitOptions::empty());
         }
     }
 }
