@@ -19,6 +19,8 @@ const MOST_NAMED: usize = 1_000_000;
 struct NamedRows {
     missing: Vec<RowId>,
     reordered: Vec<RowId>,
+    /// The absent changes behind an `unproven` finding, which names none.
+    doubted: u64,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -162,6 +164,20 @@ impl Book {
         self.arrived.remove(&identity(row, change.lsn, change.op));
         self.rows[id as usize - 1].missing.push(row);
         self.edit(id).missing.push(change);
+    }
+
+    pub fn add_doubt(&mut self, id: u64) {
+        self.rows[id as usize - 1].doubted += 1;
+    }
+
+    /// One of a finding's doubted changes has arrived after all. The last one withdraws it.
+    pub fn clear_doubt(&mut self, id: u64) {
+        let doubted = &mut self.rows[id as usize - 1].doubted;
+        if *doubted == 1 {
+            self.edit(id).resolution = Some(Resolution::Withdrawn);
+        } else {
+            *doubted = doubted.saturating_sub(1);
+        }
     }
 
     /// Two checkers can see one change out of order; it is named once.

@@ -50,7 +50,8 @@ impl Key {
         }
     }
 
-    pub(crate) fn fingerprint(&self) -> u64 {
+    /// A hash that is equal for equal keys, in every release.
+    pub fn fingerprint(&self) -> u64 {
         self.fingerprint
     }
 }

@@ -31,6 +31,19 @@ pub struct Table {
 }
 
 impl Table {
+    fn configure(&mut self, settings: &Settings) {
+        self.captured = settings.tables.matches(&self.name);
+        self.outbox = settings
+            .outbox
+            .as_ref()
+            .is_some_and(|outbox| outbox.matches(&self.name));
+        let filters = settings.filters.iter().enumerate();
+        self.filters = filters
+            .filter(|(_, filter)| filter.tables.matches(&self.name))
+            .map(|(index, _)| index)
+            .collect();
+    }
+
     pub fn row(&self, key: &Key) -> RowId {
         self.mix(key.fingerprint())
     }
@@ -66,24 +79,21 @@ pub struct Tables(IndexMap<Name, Table, FxBuildHasher>);
 impl Tables {
     pub fn id(&mut self, name: &Name, settings: &Settings) -> TableId {
         let index = self.0.get_index_of(name).unwrap_or_else(|| {
-            let filters = settings.filters.iter().enumerate();
-            let table = Table {
+            let mut table = Table {
                 name: name.clone(),
                 seed: xxh3_64(name.as_bytes()),
-                captured: settings.tables.matches(name),
-                outbox: settings
-                    .outbox
-                    .as_ref()
-                    .is_some_and(|outbox| outbox.matches(name)),
-                filters: filters
-                    .filter(|(_, filter)| filter.tables.matches(name))
-                    .map(|(index, _)| index)
-                    .collect(),
                 ..Table::default()
             };
+            table.configure(settings);
             self.0.insert_full(name.clone(), table).0
         });
         index as TableId
+    }
+
+    pub fn configure(&mut self, settings: &Settings) {
+        self.0
+            .values_mut()
+            .for_each(|table| table.configure(settings));
     }
 
     pub fn get(&self, name: &str) -> Option<&Table> {

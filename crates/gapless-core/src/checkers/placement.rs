@@ -39,7 +39,13 @@ impl Placement {
         }
         match self.homes.get(&row) {
             Some(&(home, _)) if home == lane => return Placed::Home,
-            Some(&(home, floor)) => return Placed::Moved(home, floor),
+            Some(&(home, other)) => {
+                // The key's later records in its new partition are no further move.
+                if floor >= other {
+                    self.homes.insert(row, (lane, floor));
+                }
+                return Placed::Moved(home, other);
+            }
             None if has_room => drop(self.homes.insert(row, (lane, floor))),
             None => self.overflowed = true,
         }

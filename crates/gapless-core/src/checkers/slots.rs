@@ -19,10 +19,12 @@ struct Slot {
 pub struct Slots {
     slots: BTreeMap<SlotOwner, Slot>,
     pub unpublished: Vec<Name>,
+    pub saw_stored_offset: bool,
 }
 
 impl Slots {
     pub fn observe(&mut self, reading: SlotReading, settings: &Settings) {
+        self.saw_stored_offset |= reading.stored_offset.is_some();
         let slot = self.slots.entry(reading.owner).or_insert_with(|| Slot {
             reading: reading.clone(),
             dropped: false,

@@ -55,6 +55,7 @@ impl Ledger {
             if !matches!(fate, Fate::Lost(_)) {
                 self.keyless.remove(&entry.row);
             }
+            let mut finding = None;
             if fate == Fate::Excused {
                 if self.excused.len() < MOST_EXCUSED {
                     self.excused.insert(entry.row, (entry.lsn, entry.commit));
@@ -64,12 +65,13 @@ impl Ledger {
                 let run = runs
                     .get(runs.partition_point(|run| *run.end() < number))
                     .cloned();
-                self.file(&entry, fate, &run.unwrap_or(number..=number), judging, duty);
+                finding =
+                    Some(self.file(&entry, fate, &run.unwrap_or(number..=number), judging, duty));
                 *judged.entry((entry.commit, entry.table)).or_default() += 1;
             }
             self.waiting.settle(index);
             if judging.tables[entry.table].outbox {
-                self.outbox.remember_judged(entry);
+                self.outbox.remember_judged(entry, finding);
             }
         }
         for ((commit, table), count) in judged {
@@ -99,7 +101,7 @@ impl Ledger {
         run: &RangeInclusive<u32>,
         judging: &mut Judging,
         duty: Duty,
-    ) {
+    ) -> u64 {
         let book = &mut *judging.book;
         let anywhere = book.findings().len() >= MOST_FINDINGS
             || matches!(fate, Fate::Orphaned | Fate::Doubtful(Doubt::Filtered(_)));
@@ -146,6 +148,8 @@ impl Ledger {
         );
         if matches!(fate, Fate::Lost(_) | Fate::Orphaned) {
             book.name_missing(id, entry.row, entry.named(judging.tables));
+        } else {
+            book.add_doubt(id);
         }
         // Neighbouring transactions of which the stream has no trace were skipped, rather than dropped one by one.
         let traceless = entry.counted == Counted::NoEnd && run.start() < run.end();
@@ -158,6 +162,7 @@ impl Ledger {
                 FindingKind::SkippedRange
             };
         }
+        id
     }
 }
 

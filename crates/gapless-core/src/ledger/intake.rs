@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::outbox::event_row;
-use super::row_counts::RowCounts;
+
 use super::waiting::{Counted, Entry};
 use super::{Ledger, Peers};
 use crate::{Basis, Finding, FindingKind, Key, Name, Op, Position, SourceLine};
@@ -92,6 +92,22 @@ impl Ledger {
                 ..Finding::unproven(FindingKind::Unwitnessed, from, lsn, summary)
             });
         }
+        let is_over = |finding: &&Finding| {
+            finding.kind == FindingKind::Unwitnessed
+                && finding.to == Position::END
+                && !finding.tables.iter().any(|table| blind.contains_key(table))
+        };
+        let over: Vec<u64> = peers
+            .book
+            .findings()
+            .iter()
+            .filter(is_over)
+            .map(|finding| finding.id)
+            .collect();
+        for id in over {
+            let finding = peers.book.edit(id);
+            finding.to = lsn.max(finding.from.after());
+        }
         for (table, reason) in blind {
             let summary = format!("The witness cannot see every change of {table}: {reason}");
             peers.book.file_or_widen(Finding {
@@ -103,7 +119,7 @@ impl Ledger {
             });
         }
         if !self.is_running() || lsn > self.through {
-            self.row_counts = RowCounts::new(lsn, counts);
+            self.row_counts.restart(self.through, lsn, counts);
         }
         if !self.is_running() {
             self.unheard = peers
@@ -129,6 +145,7 @@ impl Ledger {
             *end = self.through;
         }
         self.waiting.drop_uncommitted();
+        self.row_counts.drop_uncommitted();
         self.open_xid = None;
         self.open_counts.clear();
         self.floor = self.through;

@@ -56,6 +56,19 @@ impl Witnessed {
             .iter()
             .any(|&(start, end)| start <= from && to <= end)
     }
+
+    /// The range without the parts at its two ends that are covered.
+    pub fn trim(&self, from: Position, to: Position) -> (Position, Position) {
+        self.0.iter().fold((from, to), |(from, to), &(start, end)| {
+            if (start..end).contains(&from) && end < to {
+                (end, to)
+            } else if from < start && start < to && to <= end {
+                (from, start)
+            } else {
+                (from, to)
+            }
+        })
+    }
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]

@@ -18,6 +18,7 @@ const MOST_EARLY: usize = 500_000;
 struct Event {
     aggregate: u64,
     lane: LaneId,
+    offset: u64,
     /// Its place in the order of arrival.
     number: u64,
 }
@@ -30,17 +31,17 @@ pub struct Outbox {
     newest_early: Option<RowId>,
     /// Early events were dropped, so an absent one may have been among them.
     pub overflowed: bool,
-    /// Events that were judged absent, in case they come after all.
-    judged: FxHashMap<RowId, Entry>,
+    /// Events that were judged absent, in case they come after all, each with its finding.
+    judged: FxHashMap<RowId, (Entry, Option<u64>)>,
     seen: Recent<(), 65_536>,
     /// Each aggregate's last matched event, with its index in the source log.
     aggregates: Recent<(Event, u64), 32_768>,
 }
 
 impl Outbox {
-    pub fn remember_judged(&mut self, entry: Entry) {
+    pub fn remember_judged(&mut self, entry: Entry, finding: Option<u64>) {
         if self.judged.len() < MOST_EARLY {
-            self.judged.insert(entry.row, entry);
+            self.judged.insert(entry.row, (entry, finding));
         }
     }
 
@@ -85,6 +86,7 @@ impl Ledger {
             Event {
                 aggregate,
                 lane,
+                offset: peers.stream.lane(lane).next_offset.saturating_sub(1),
                 number: self.outbox.events,
             },
         );
@@ -94,7 +96,7 @@ impl Ledger {
     }
 
     pub(super) fn match_early_event(&mut self, row: RowId, peers: &mut Peers) {
-        let judged = self.outbox.judged.remove(&row);
+        let (judged, finding) = self.outbox.judged.remove(&row).unzip();
         let Some(entry) = judged.as_ref().or_else(|| self.waiting.chain(row).next()) else {
             return;
         };
@@ -148,8 +150,15 @@ impl Ledger {
                 peers.book.widen_to_commit_after(id, floor);
             }
         }
+        peers
+            .stream
+            .lane_mut(event.lane)
+            .place_event(event.offset, entry.after.max(entry.lsn));
         if judged.is_some() {
             peers.book.note_arrival(row, entry.lsn, entry.op);
+            if let Some(id) = finding.flatten() {
+                peers.book.clear_doubt(id);
+            }
         } else {
             self.settle_arrived(entry.index, event.lane, peers.stream);
         }

@@ -17,15 +17,28 @@ pub struct RowCounts {
     base_position: Position,
     /// Each step's commit, which is `Position::END` until it is read.
     steps: VecDeque<(Position, TableId, Op)>,
+    /// If the witness has lost the log: how far its first stretch reached, and the counts there.
+    first_stretch: Option<(Position, Box<Self>)>,
 }
 
 impl RowCounts {
-    pub fn new(base_position: Position, base: BTreeMap<TableId, u64>) -> Self {
-        Self {
-            base,
-            base_position,
+    /// The log begins or resumes at `start`, having reached `through`.
+    pub fn restart(&mut self, through: Position, start: Position, counts: BTreeMap<TableId, u64>) {
+        let first_stretch = self
+            .first_stretch
+            .take()
+            .or_else(|| (!self.base.is_empty()).then(|| (through, Box::new(std::mem::take(self)))));
+        *self = Self {
+            base: counts,
+            base_position: start,
             steps: VecDeque::new(),
-        }
+            first_stretch,
+        };
+    }
+
+    pub fn drop_uncommitted(&mut self) {
+        self.steps
+            .truncate(self.steps.partition_point(|step| step.0 < Position::END));
     }
 
     pub fn change(&mut self, table: TableId, op: Op) {
@@ -49,6 +62,11 @@ impl RowCounts {
 
     /// The source log must have reached `position`. Tables whose count there is unknown are left out.
     pub fn at(&self, position: Position) -> BTreeMap<TableId, u64> {
+        if let Some((through, first)) = &self.first_stretch
+            && position <= *through
+        {
+            return first.at(position);
+        }
         let mut counts = if position >= self.base_position {
             self.base.clone()
         } else {

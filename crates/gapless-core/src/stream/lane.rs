@@ -6,7 +6,9 @@ use crate::Position;
 use crate::checkers::order::History;
 
 /// Past this many hidden stretches the two oldest merge, which can only turn a gap into `unproven`.
-const MOST_STRETCHES: usize = 64;
+const MOST_STRETCHES: usize = 128;
+/// Past this many holes that the broker has yet to be asked about, the newest grows instead.
+const MOST_FRESH: usize = 32;
 
 /// What a partition has moved past.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -36,6 +38,8 @@ struct Stretch {
     from: Position,
     to: Position,
     doubt: Doubt,
+    /// A record at this offset or later comes after all of it.
+    last_offset: u64,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -63,6 +67,22 @@ impl Lane {
         if floor >= self.passed.position {
             self.passed.position = floor;
             self.close_stretches(floor);
+        }
+    }
+
+    /// Notes where an outbox event belongs. Only the source log tells that, so later records may have been read since.
+    pub fn place_event(&mut self, offset: u64, floor: Position) {
+        if floor < self.passed.position {
+            return;
+        }
+        self.passed.position = floor;
+        let open = self
+            .stretches
+            .iter_mut()
+            .rev()
+            .take_while(|stretch| stretch.to == Position::END);
+        for stretch in open.filter(|stretch| stretch.last_offset <= offset) {
+            stretch.to = floor.max(stretch.from);
         }
     }
 
@@ -94,29 +114,24 @@ impl Lane {
     }
 
     fn open_stretch(&mut self, doubt: Doubt) {
-        let from = self.passed.position;
-        match (self.stretches.last_mut(), doubt) {
-            (
-                Some(
-                    last @ Stretch {
-                        doubt: Doubt::Fresh { .. },
-                        ..
-                    },
-                ),
-                Doubt::Fresh { .. },
-            ) => last.to = Position::END,
-            (
-                Some(Stretch {
-                    doubt: Doubt::Hidden,
-                    to: Position::END,
-                    ..
-                }),
-                _,
-            ) => {}
-            _ => self.stretches.push(Stretch {
+        let (from, last_offset) = (self.passed.position, self.next_offset);
+        let is_fresh = |doubt| matches!(doubt, Doubt::Fresh { .. });
+        let is_crowded = self
+            .stretches
+            .iter()
+            .nth_back(MOST_FRESH)
+            .is_some_and(|stretch| is_fresh(stretch.doubt));
+        let grows = |last: &&mut Stretch| match last.doubt {
+            Doubt::Hidden => last.to == Position::END,
+            _ => is_fresh(last.doubt) && is_fresh(doubt) && (is_crowded || last.to >= from),
+        };
+        match self.stretches.last_mut().filter(grows) {
+            Some(last) => (last.to, last.last_offset) = (Position::END, last_offset),
+            None => self.stretches.push(Stretch {
                 from,
                 to: Position::END,
                 doubt,
+                last_offset,
             }),
         }
         if self.stretches.len() > MOST_STRETCHES {

@@ -69,7 +69,10 @@ impl Validator {
 
     pub fn handle(&mut self, evidence: Evidence) -> Result<(), SourceError> {
         match evidence {
-            Evidence::Config(settings) => self.settings = settings,
+            Evidence::Config(settings) => {
+                self.tables.configure(&settings);
+                self.settings = settings;
+            }
             Evidence::Record(record) => self.handle_record(&record),
             Evidence::Source(line) => {
                 let (ledger, mut peers) = self.ledger_and_peers();

@@ -281,7 +281,7 @@ impl Validator {
             lane.next_offset = lane.next_offset.min(offset);
             return lane.hide_until_next();
         }
-        let (gone, all_named) = lane.history.truncate(offset);
+        let (mut gone, all_named) = lane.history.truncate(offset);
         let unnamed = !all_named || lane.unnamed_until > offset;
         let from = lane.history.high_floor();
         lane.rewind(offset.min(lane.next_offset), from);
@@ -301,13 +301,30 @@ impl Validator {
                 .last()
                 .map_or(finding.to, |attempt| attempt.position.max(finding.to));
             let to = to.max(self.ledger.through);
-            let id = self.book.file(Finding {
+            let id = self.book.file_or_widen(Finding {
                 to,
                 partitions: vec![place.clone()],
                 evidence: vec![Basis::PartitionBounds],
                 ..finding
             });
             self.book.widen_to_commit_after(id, frontier);
+        }
+        let snapshot = self
+            .snapshots
+            .initial()
+            .map(|initial| initial.position)
+            .unwrap_or_default();
+        if let Some(first) = gone.first().filter(|first| first.stamp.floor < snapshot) {
+            let summary =
+                "Kafka discarded changes that had been read, which the snapshot may hold too."
+                    .into();
+            let id = self.book.file_or_widen(Finding {
+                partitions: vec![place.clone()],
+                evidence: vec![Basis::PartitionBounds],
+                ..Finding::unproven(FindingKind::Truncated, first.stamp.floor, snapshot, summary)
+            });
+            self.book.widen_to_commit_after(id, snapshot);
+            gone.retain(|arrival| arrival.stamp.floor >= snapshot);
         }
         let (Some(first), Some(last)) = (gone.first(), gone.last()) else {
             return;

@@ -23,6 +23,7 @@ impl Validator {
             committed: self.committed,
             markers_through: self.stream.markers_through(),
             streaming,
+            has_offset: self.slots.saw_stored_offset,
             snapshot: initial.map(|initial| initial.position),
         }
     }
@@ -34,15 +35,19 @@ impl Validator {
             return (known.snapshot == Some(initial.position))
                 .then_some(Duty::Snapshot(initial.position));
         }
-        let has_moved = known.streaming
-            || self
-                .first_committed
-                .is_some_and(|first| known.committed > first);
+
         // A witness that counted no rows joined a connector that was already streaming.
         let joined = self
             .options
             .from
             .or(self.ledger.snapshot.joined_late.then_some(start));
+        // A slot that is replaced before the snapshot moves too, and loses nothing.
+        let awaits_snapshot = joined.is_none() && !self.settings.no_snapshot && !known.has_offset;
+        let has_moved = known.streaming
+            || (!awaits_snapshot
+                && self
+                    .first_committed
+                    .is_some_and(|first| known.committed > first));
         let signs = [
             joined,
             self.first_committed,

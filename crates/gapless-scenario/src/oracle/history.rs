@@ -76,9 +76,15 @@ impl<'a> History<'a> {
         let position = |snapshot: Option<usize>| {
             snapshot.map_or(truth.stream_start, |index| truth.snapshots[index].position)
         };
-        let apparent = initial_snapshot(truth, &tables, |delivery| {
-            delivery.fate == Fate::Kept || delivery.read_at.is_some()
-        });
+        let is_seen =
+            |delivery: &Delivery| delivery.fate == Fate::Kept || delivery.read_at.is_some();
+        let apparent = initial_snapshot(truth, &tables, is_seen);
+        let mut rows = truth
+            .deliveries
+            .iter()
+            .filter(|delivery| initial.is_some() && delivery.snapshot == initial)
+            .peekable();
+        let vanished = rows.peek().is_some() && !rows.any(is_seen);
         let mut history = Self {
             truth,
             tables,
@@ -86,7 +92,7 @@ impl<'a> History<'a> {
             by_row: FxHashMap::default(),
             initial,
             base: position(initial),
-            initial_is_hidden: apparent != initial,
+            initial_is_hidden: apparent != initial || vanished,
             absent_rows: Vec::new(),
             lost_rows: Vec::new(),
         };

@@ -7,7 +7,7 @@ use gapless_core::Op;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::HarmKind;
-use super::history::{Damage, History, apply};
+use super::history::{Change, Damage, Duty, History, apply};
 use crate::{Delivery, Fate, Row, TableKind, outbox_aggregate};
 
 #[derive(Default)]
@@ -56,8 +56,11 @@ impl Disorder {
             });
         }
         let mut disorder = Self::default();
-        for ((table, _), arrivals) in keys.iter().filter(|(_, arrivals)| arrivals.len() > 1) {
-            if disorder.note_move(history, arrivals) {
+        for ((table, _), arrivals) in &keys {
+            if history.tables[*table].kind != TableKind::Outbox {
+                disorder.note_revival(history, arrivals);
+            }
+            if arrivals.len() == 1 || disorder.note_move(history, arrivals) {
                 continue;
             }
             disorder.note_first_arrivals(history, arrivals);
@@ -149,6 +152,38 @@ impl Disorder {
                     }
                 }
                 _ => newest = Some(arrival),
+            }
+        }
+    }
+
+    /// A row that the snapshot lacks comes back if streaming replays its insert or update, but not its removal.
+    fn note_revival(&mut self, history: &History, arrivals: &[Arrival]) {
+        let Some((last, partner)) = arrivals.last().and_then(|last| Some((last, last.change?)))
+        else {
+            return;
+        };
+        let removes = |change: &Change| {
+            change.row.table == last.row.table
+                && (change.row.op == Op::Truncate
+                    || (change.row.op, change.row.id) == (Op::Delete, last.row.id))
+        };
+        let mut before_snapshot = history
+            .changes
+            .iter()
+            .enumerate()
+            .skip(partner)
+            .take_while(|(_, change)| change.commit <= history.base);
+        if matches!(last.row.op, Op::Create | Op::Update)
+            && let Some((change, removal)) = before_snapshot.find(|(_, change)| removes(change))
+        {
+            self.suspects.extend([partner, change]);
+            if last.is_visible() && removal.row.op == Op::Delete && removal.duty == Duty::NotOwed {
+                self.damage.push(Damage {
+                    kind: HarmKind::Stale,
+                    change,
+                    partner,
+                    visible_at: Duration::MAX,
+                });
             }
         }
     }

@@ -75,7 +75,8 @@ impl Chain {
             Some(why) => {
                 let summary =
                     format!("The commit chain breaks between {from} and {to}, but {why}.");
-                Finding::unproven(FindingKind::ChainBreak, hole.from, hole.to, summary)
+                let (from, to) = judging.witnessed.trim(hole.from, hole.to);
+                Finding::unproven(FindingKind::ChainBreak, from, to, summary)
             }
             None => {
                 let summary = format!(
