@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use gapless_core::Position;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
@@ -35,6 +35,10 @@ impl Connect {
         else {
             bail!("Connect's address must be a URL such as http://127.0.0.1:8083");
         };
+        ensure!(
+            url.matches('@').count() == authority.matches('@').count(),
+            "Connect's address has an `@` after its host; percent-encode any `/`, `?` or `#` in the password"
+        );
         let (credentials, host) = authority.rsplit_once('@').unzip();
         let tls = TlsConfig::builder()
             .provider(TlsProvider::NativeTls)
@@ -228,5 +232,31 @@ impl Connector {
     ) -> Result<Option<T>> {
         let name = utf8_percent_encode(&self.name, NON_ALPHANUMERIC);
         self.connect.call(method, &format!("/{name}{path}"), body)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_part_of_a_password_is_kept_for_messages() {
+        for password in [
+            "se/cret",
+            "12/secret",
+            "se?cret",
+            "se#cret",
+            "se%2Fcret",
+            "se@cret",
+        ] {
+            let shown = match Connect::new(&format!("http://admin:{password}@127.0.0.1:8083")) {
+                Ok(connect) => connect.url,
+                Err(error) => error.to_string(),
+            };
+            assert!(
+                !shown.contains("admin") && !shown.contains("cret"),
+                "{shown}"
+            );
+        }
     }
 }

@@ -17,6 +17,8 @@ use crate::watch::identify;
 use crate::{Pipeline, StateFile, Status, WatchOptions, Watcher};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// Even with no time left, a watcher gets this long to reach its servers or say why it cannot.
+const SHORTEST_START: Duration = Duration::from_secs(15);
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy)]
@@ -69,7 +71,11 @@ pub fn run(pipeline: &Pipeline, watch: &WatchOptions, options: GateOptions) -> R
                 "no `gapless watch` holds {}, so the gate reads on by itself",
                 watch.state.display()
             );
-            own = Some(Watcher::start(pipeline.clone(), watch.clone(), |_| {})?);
+            let patience = options
+                .timeout
+                .saturating_sub(began.elapsed())
+                .max(SHORTEST_START);
+            own = start_within(pipeline, watch, patience)?;
         }
         let status = match &own {
             Some(watcher) => Some(watcher.status()),
@@ -106,6 +112,22 @@ pub fn run(pipeline: &Pipeline, watch: &WatchOptions, options: GateOptions) -> R
         .or(status)
         .context("the watcher has not saved a checkpoint yet")?;
     Ok(SignOff::new(&gate, &status, source, asked_at))
+}
+
+/// None if it takes longer, as a new slot waits for every open transaction to end.
+fn start_within(
+    pipeline: &Pipeline,
+    watch: &WatchOptions,
+    patience: Duration,
+) -> Result<Option<Watcher>> {
+    let (pipeline, watch, (sender, started)) = (
+        pipeline.clone(),
+        watch.clone(),
+        crossbeam_channel::bounded(1),
+    );
+    std::thread::Builder::new()
+        .spawn(move || drop(sender.send(Watcher::start(pipeline, watch, |_| {}))))?;
+    started.recv_timeout(patience).ok().transpose()
 }
 
 impl SignOff {

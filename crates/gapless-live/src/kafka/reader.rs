@@ -122,6 +122,9 @@ impl Reader {
         let mut positions_read = Instant::now();
         while !stop.is_asked() {
             if let Some(topics) = surveys.try_iter().last() {
+                if self.forget_deleted(&consumer, &topics)? {
+                    return self.flush();
+                }
                 self.assign(&consumer, &topics, &mut assigned)?;
             }
             let mut wait = POLL_WAIT;
@@ -163,6 +166,51 @@ impl Reader {
         Ok(())
     }
 
+    /// Takes back what was read from partitions that no longer exist. Returns whether there were any.
+    fn forget_deleted(
+        &mut self,
+        consumer: &BaseConsumer<Diagnosis>,
+        topics: &[TopicBounds],
+    ) -> Result<bool> {
+        let listed: BTreeMap<_, _> = topics
+            .iter()
+            .map(|bounds| (&bounds.topic, bounds.partitions.len()))
+            .collect();
+        let mut deleted = Vec::new();
+        for (topic, cursors) in &self.cursors {
+            let read_from = |first| {
+                (first..cursors.len()).filter(|&partition| cursors[partition].next_offset > 0)
+            };
+            // A survey can also lack a topic that is no longer the connector's, so the broker must confirm it.
+            if read_from(listed.get(topic).copied().unwrap_or(0))
+                .next()
+                .is_some()
+                && let Some(count) = partition_count(consumer, topic)?
+            {
+                deleted.extend(read_from(count).map(|partition| (topic.clone(), partition)));
+            }
+        }
+        for (topic, partition) in &deleted {
+            self.truncate(topic, *partition, 0);
+        }
+        Ok(!deleted.is_empty())
+    }
+
+    fn truncate(&mut self, topic: &Name, partition: usize, offset: u64) {
+        self.fetched.evidence.push(Evidence::Truncated {
+            topic: topic.clone(),
+            partition: partition as u32,
+            offset,
+        });
+        self.update(topic, partition, |cursor| {
+            *cursor = Cursor {
+                next_offset: offset,
+                last_record: None,
+                ..*cursor
+            }
+        });
+    }
+
     fn assign(
         &mut self,
         consumer: &BaseConsumer<Diagnosis>,
@@ -194,18 +242,7 @@ impl Reader {
                 };
                 let offset = cuts.get(&partition).map_or(end, |cut| end.min(*cut));
                 if offset < next_offset {
-                    self.fetched.evidence.push(Evidence::Truncated {
-                        topic: topic.clone(),
-                        partition: partition as u32,
-                        offset,
-                    });
-                    self.update(topic, partition, |cursor| {
-                        *cursor = Cursor {
-                            next_offset: offset,
-                            last_record: None,
-                            ..*cursor
-                        }
-                    });
+                    self.truncate(topic, partition, offset);
                 }
                 self.pass(topic, partition, bounds.start);
                 let offset = Offset::Offset(self.cursors[topic][partition].next_offset as i64);
@@ -316,6 +353,18 @@ impl Reader {
             .ok()
             .context("the watcher has stopped")
     }
+}
+
+/// 0 for a topic that does not exist, and None if the broker will not say.
+fn partition_count(consumer: &BaseConsumer<Diagnosis>, topic: &str) -> Result<Option<usize>> {
+    let metadata = consumer.fetch_metadata(Some(topic), REQUEST_TIMEOUT)?;
+    Ok(metadata.topics().first().and_then(|topic| {
+        match topic.error().map(RDKafkaErrorCode::from) {
+            None => Some(topic.partitions().len()),
+            Some(RDKafkaErrorCode::UnknownTopicOrPartition) => Some(0),
+            Some(_) => None,
+        }
+    }))
 }
 
 /// A record that is newer than any we read, at an offset that we read, has replaced one that the broker discarded.

@@ -182,10 +182,12 @@ pub fn acknowledge(
                     .is_some_and(|key| keys.contains(key.as_str()))
         })
     };
+    let awaits_rows = |plan: Plan| {
+        plan.tables.iter().any(restorable)
+            || plan.reread_findings.iter().any(|(id, _)| *id == finding)
+    };
     ensure!(
-        force
-            || open.kind == FindingKind::KeyMoved
-            || !Plan::new(pipeline, &status)?.tables.iter().any(restorable),
+        force || open.kind == FindingKind::KeyMoved || !awaits_rows(Plan::new(pipeline, &status)?),
         "finding {finding} still has rows that a re-read can restore; run `gapless repair --apply` and let them arrive, or give --force"
     );
     let note = format!(

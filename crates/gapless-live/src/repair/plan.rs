@@ -84,13 +84,20 @@ impl Plan {
             let table = catalog
                 .as_ref()
                 .and_then(|catalog| catalog.tables.get(&quarantine.table));
+            let is_blind = |finding: &Finding| {
+                finding.to == Position::END && quarantine.findings.contains(&finding.id)
+            };
             let obstacle = match table {
                 _ if quarantine.outbox || table.is_some_and(|table| table.is_outbox) => Some(
                     "A snapshot cannot bring back outbox events. Publish them again; if `watch` kept them, `gapless repair --outbox-rows` prints them.",
                 ),
-                Some(table) if table.blind.is_some() => Some(
-                    "The witness cannot see the table in full, so a re-read would not stay proven.",
-                ),
+                _ if table.is_some_and(|table| table.blind.is_some())
+                    || status.open_findings().any(is_blind) =>
+                {
+                    Some(
+                        "The table cannot be followed in full, so a re-read would not stay proven. Remove the cause that its finding names.",
+                    )
+                }
                 None if catalog.is_some() => Some("The table no longer exists."),
                 Some(table) if table.key.is_empty() => Some(
                     "Debezium cannot re-read a table that has no key. Copy it downstream another way.",

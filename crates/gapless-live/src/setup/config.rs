@@ -96,9 +96,13 @@ pub(super) fn prepared(
     outbox: bool,
     cap_bytes: u64,
     creates_publication: bool,
+    has_slot: bool,
 ) -> Result<ConnectorConfig> {
     let mut editor = Editor(config.properties().clone());
-    editor.default("plugin.name", "pgoutput");
+    // A slot is bound to its plug-in, and Debezium's default is another.
+    if !has_slot {
+        editor.default("plugin.name", "pgoutput");
+    }
     editor.set("provide.transaction.metadata", "true");
     editor.default("skipped.operations", "none");
     if editor

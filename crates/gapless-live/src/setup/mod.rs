@@ -115,6 +115,7 @@ impl Plan {
             options.outbox,
             cap_bytes,
             creates_publication,
+            Slot::read(&mut session, pipeline.connector_slot())?.is_some(),
         )?;
         let prepared = Pipeline {
             config: target.clone(),
@@ -140,10 +141,9 @@ impl Plan {
     }
 
     pub fn remove(pipeline: &Pipeline, schema: &str) -> Result<Self> {
-        let (names, mut session) = (
-            Names::new(pipeline, schema)?,
-            pipeline.require_database()?.connect()?,
-        );
+        let mut session = pipeline.require_database()?.connect()?;
+        let mut names = Names::new(pipeline, schema)?;
+        names.schema = sql::schema_of(&mut session, &names.heartbeat)?.unwrap_or(names.schema);
         let mut script = Script::new(&mut session, &names);
         script.remove()?;
         let target = config::restored(&pipeline.config, &names)?;

@@ -16,6 +16,12 @@ const MARK: &str = "'Created by gapless setup'";
 const OUTBOX_COLUMNS: &str = "id uuid PRIMARY KEY DEFAULT gen_random_uuid(), aggregatetype varchar(255) NOT NULL, \
     aggregateid varchar(255) NOT NULL, type varchar(255) NOT NULL, payload jsonb";
 
+/// The schema in which `setup` created a table of this name.
+pub(super) fn schema_of(session: &mut Session, table: &str) -> Result<Option<String>> {
+    session.value(&format!("SELECT nspname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace \
+         WHERE relname = {} AND obj_description(c.oid, 'pg_class') = {MARK} ORDER BY c.oid DESC LIMIT 1", quote_literal(table)))
+}
+
 pub(super) struct Script<'a> {
     session: &'a mut Session,
     names: &'a Names,
@@ -187,12 +193,13 @@ impl<'a> Script<'a> {
         }
         for (table, has_identity) in lacking {
             if has_identity {
-                self.statements
-                    .push(format!("ALTER PUBLICATION {publication} ADD TABLE {table}"));
+                self.statements.push(format!(
+                    "ALTER PUBLICATION {publication} ADD TABLE ONLY {table}"
+                ));
             } else {
                 self.notes.push(format!(
-                    "{table} has no replica identity, so publishing it would make its UPDATEs and DELETEs fail. \
-                     It stays out, and its changes will be reported missing. Give it a primary key or REPLICA IDENTITY FULL, and run setup again."
+                    "{table} or a partition of it has no usable replica identity, so publishing it would make its UPDATEs and DELETEs fail. \
+                     It stays out, and its changes will be reported missing. Give it a primary key, or if it is not partitioned REPLICA IDENTITY FULL, and run setup again."
                 ));
             }
         }

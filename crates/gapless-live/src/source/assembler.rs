@@ -12,6 +12,7 @@ use gapless_core::{Key, Name, Op, Position, SourceLine};
 use super::catalog::{Catalog, Route};
 use super::output::{Action, Message, Row, Value, plain_table_name};
 use super::row_key::keys_of;
+use super::server::Server;
 use super::witnessed::{Batch, Coverage, Mark, OutboxRow, Witnessed};
 use crate::database::Session;
 
@@ -77,8 +78,8 @@ impl Assembler {
         self.mark = Mark {
             through: Some(lsn),
             unbroken: true,
-            timeline: self.mark.timeline,
             coverage: Arc::new(coverage),
+            ..self.mark.clone()
         };
     }
 
@@ -89,7 +90,8 @@ impl Assembler {
                 reason: reason.to_owned(),
             });
         }
-        self.flush()
+        // The mark may have changed even if there is no line.
+        self.send_ready()
     }
 
     pub fn abandon_transaction(&mut self) -> Result<()> {
@@ -112,12 +114,24 @@ impl Assembler {
         if self.ready.lines.is_empty() {
             return Ok(());
         }
+        self.send_ready()
+    }
+
+    fn send_ready(&mut self) -> Result<()> {
         let batch = take(&mut self.ready);
         self.send(Witnessed::Lines(batch, self.mark.clone()))
     }
 
     pub fn refresh_catalog(&mut self, session: &mut Session) -> Result<()> {
         self.catalog.refresh(session)?;
+        let (through, wal_end) = (self.mark.through.unwrap_or_default(), || {
+            Ok(Server::read(session)?.wal_end)
+        });
+        self.mark.partitions = Arc::new(self.mark.partitions.updated(
+            &self.catalog.partitions,
+            through,
+            wal_end,
+        )?);
         self.catalog_suspect = false;
         self.restate_coverage();
         Ok(())
@@ -252,6 +266,20 @@ impl Assembler {
             }
         }
         let route = self.catalog.routes.get(relation).cloned().flatten();
+        if route.is_none()
+            && let Some(table) = self
+                .mark
+                .partitions
+                .owner(relation, self.mark.through.unwrap_or_default())
+            && !self.found_blind.contains_key(table)
+        {
+            self.go_blind(
+                table.clone(),
+                format!(
+                    "its partition {relation} was detached or dropped before its changes were read"
+                ),
+            );
+        }
         Ok(route.filter(|route| !self.mark.coverage.blind.contains_key(&route.table.name)))
     }
 

@@ -58,6 +58,7 @@ struct Relation {
     logged: bool,
     identity: char,
     has_identity: bool,
+    has_primary_key: bool,
     /// Nearest first.
     ancestors: Vec<u32>,
 }
@@ -81,11 +82,16 @@ struct Publication {
 const RELATIONS: &str = "
     SELECT c.oid::bigint, n.nspname || '.' || c.relname AS name, format('%I.%I', n.nspname, c.relname) AS quoted,
            c.relkind AS kind, c.relpersistence = 'p' AS logged, c.relreplident AS identity,
-           c.relreplident = 'f' OR EXISTS (
-             SELECT FROM pg_index i WHERE i.indrelid = c.oid AND i.indisvalid AND i.indimmediate
-             AND (c.relreplident = 'd' AND i.indisprimary OR c.relreplident = 'i' AND i.indisreplident)) AS has_identity,
-           ARRAY(SELECT relid::oid::bigint FROM pg_partition_ancestors(c.oid) WHERE c.relispartition AND relid <> c.oid) AS ancestors
+           EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary AND indimmediate) AS has_primary_key,
+        (c.relreplident = 'f' OR identity.indkey IS NOT NULL) AND NOT EXISTS (
+            -- From 18 on, Postgres refuses to change a row whose identity has a generated column that is not published.
+            SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated <> '' AND NOT attisdropped
+            AND (c.relreplident = 'f' OR attnum = ANY (identity.indkey))
+            AND current_setting('server_version_num')::int >= 180000) AS has_identity,
+        ARRAY(SELECT relid::oid::bigint FROM pg_partition_ancestors(c.oid) WHERE c.relispartition AND relid <> c.oid) AS ancestors
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+    LEFT JOIN pg_index identity ON identity.indrelid = c.oid AND identity.indisvalid AND identity.indimmediate
+        AND (c.relreplident = 'd' AND identity.indisprimary OR c.relreplident = 'i' AND identity.indisreplident)
     WHERE c.relkind IN ('r', 'p', 'm') AND c.relpersistence <> 't'
       AND n.nspname NOT IN ('pg_catalog', 'information_schema')";
 
@@ -117,6 +123,8 @@ pub(crate) struct Catalog {
     /// By quoted name, with None for a relation that is not captured. Dropped ones stay, as the log may lag.
     pub routes: HashMap<String, Option<Route>>,
     pub members: Vec<Member>,
+    /// The partitions whose rows go under an ancestor's name, by quoted name.
+    pub partitions: BTreeMap<String, Name>,
     pub publication_exists: bool,
     read_at: Instant,
     cost: Duration,
@@ -132,6 +140,7 @@ impl Catalog {
             tables: BTreeMap::new(),
             routes: HashMap::new(),
             members: Vec::new(),
+            partitions: BTreeMap::new(),
             publication_exists: false,
             read_at: Instant::now(),
             cost: Duration::ZERO,
@@ -178,6 +187,7 @@ impl Catalog {
             .map(|relation| (relation.oid, relation))
             .collect();
         self.members.clear();
+        self.partitions.clear();
         for relation in &relations {
             let ancestors = relation
                 .ancestors
@@ -199,12 +209,20 @@ impl Catalog {
                     }
                 })
                 .filter(|_| relation.kind == 'r');
+            if let Some(table) = table.filter(|table| table.name != relation.name) {
+                self.partitions
+                    .insert(relation.quoted.clone(), table.name.clone());
+            }
             if let Some(table) = table.filter(|_| relation.logged) {
+                // A new partition inherits a primary key, but no other replica identity.
+                let is_safe = |link: &&Relation| {
+                    link.name != table.name || link.kind == 'r' || link.has_primary_key
+                };
                 self.members.push(Member {
                     table: table.name.clone(),
                     quoted: table.quoted.clone(),
                     published: published.is_some(),
-                    has_identity: relation.has_identity,
+                    has_identity: relation.has_identity && line.iter().all(is_safe),
                 });
             }
             let route = table.map(|table| Route {

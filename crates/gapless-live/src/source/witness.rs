@@ -123,10 +123,11 @@ impl Witness {
             "--database now leads to another Postgres cluster"
         );
         let mark = self.assembler.mark.clone();
-        if mark.through > Some(server.wal_end) {
+        if mark.rewound || mark.through > Some(server.wal_end) {
+            self.assembler.mark.rewound = true;
             self.assembler.lose("the source went back in time")?;
             bail!(
-                "the source's log ends before what was witnessed, as after a restore; start again with a new state file"
+                "the source's log went back before what was witnessed, as after a restore; start again with a new state file"
             );
         }
         let mut existing = self.await_release(&mut link.session)?;

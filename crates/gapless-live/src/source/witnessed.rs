@@ -6,6 +6,8 @@ use std::sync::Arc;
 use gapless_core::{Key, Name, Position, SourceLine};
 use serde::{Deserialize, Serialize};
 
+use super::partitions::Partitions;
+
 pub(crate) enum Witnessed {
     /// Whole transactions.
     Lines(Batch, Mark),
@@ -40,6 +42,9 @@ pub(crate) struct Mark {
     pub unbroken: bool,
     pub timeline: u32,
     pub coverage: Arc<Coverage>,
+    /// The source's log was seen to end before `through`. What it writes there next is another history.
+    pub rewound: bool,
+    pub partitions: Arc<Partitions>,
 }
 
 impl Mark {

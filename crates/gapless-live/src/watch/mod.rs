@@ -291,9 +291,12 @@ pub(crate) fn open_witness(
         store.place.mark.clone(),
         store.place.keep_outbox_rows,
         sender,
-    )?;
+    );
     for witnessed in receiver.try_iter() {
         store.receive(witnessed)?;
     }
-    Ok((witness, receiver))
+    if store.place.mark.rewound {
+        store.checkpoint(None)?;
+    }
+    Ok((witness?, receiver))
 }

@@ -14,7 +14,7 @@ use crate::connect::Connector;
 use crate::database::Session;
 use crate::kafka::survey::Survey;
 use crate::source::catalog::Catalog;
-use crate::source::server::{Server, Slot};
+use crate::source::server::{Server, Slot, drop_witness_slot};
 use crate::source::witness::SlotPlan;
 use crate::status::Problems;
 use crate::threads::{Stop, Threads, is_due};
@@ -47,8 +47,7 @@ pub(super) struct Probe {
     pipeline: Pipeline,
     witness_slot: Option<SlotPlan>,
     source: Option<(Session, Catalog)>,
-    /// The config as Connect first gave it.
-    registered: Option<BTreeMap<String, String>>,
+
     known: Arc<Mutex<Known>>,
     sender: Sender<Probed>,
     problems: Problems,
@@ -68,7 +67,7 @@ impl Probe {
             pipeline: pipeline.clone(),
             witness_slot,
             source: None,
-            registered: None,
+
             known: known.clone(),
             sender: sender.clone(),
             problems: problems.clone(),
@@ -132,6 +131,10 @@ impl Probe {
             ours.limit_bytes
                 .map_or(plan.cap_bytes, |limit| limit.min(plan.cap_bytes)),
         );
+        // A witness that reads its slot enforces the cap itself, and one that cannot connect does not.
+        if ours.state == SlotState::Inactive && ours.retained_bytes > plan.cap_bytes {
+            session.execute(&drop_witness_slot(&plan.name, " AND NOT active"))?;
+        }
         let has_started = theirs.state != SlotState::Missing;
         let age = if has_started && !catalog.publication_exists {
             Duration::ZERO
@@ -161,7 +164,7 @@ impl Probe {
         // A position from after a change of config must not judge by the settings from before it.
         let committed = connector.committed(self.pipeline.topic_prefix()?)?;
         if let Some(config) = connector.config()?
-            && *self.registered.get_or_insert_with(|| config.clone()) != config
+            && !settings_of(&config).eq(settings_of(self.pipeline.config.properties()))
         {
             let _ = self.sender.send(Probed::Reconfigured);
         }
@@ -173,6 +176,11 @@ impl Probe {
         }
         Ok(committed)
     }
+}
+
+/// Connect adds the name to a config that lacks it.
+fn settings_of(properties: &BTreeMap<String, String>) -> impl Iterator<Item = (&String, &String)> {
+    properties.iter().filter(|(name, _)| *name != "name")
 }
 
 fn survey_topics(

@@ -1,12 +1,14 @@
 //! Follows a re-read of whole tables through the stream, until its findings can be called repaired.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use gapless_core::{Body, Evidence, Finding, Name, Op, Position, Resolution};
+use gapless_core::{Body, Evidence, Finding, Key, Name, Op, Position, Resolution};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::kafka::reader::Fetched;
+
+const MOST_KEYS: usize = 100_000;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Reread {
@@ -22,8 +24,21 @@ pub(crate) struct Reread {
 struct Scan {
     /// The rows that the connector says it read, once it has finished.
     scanned: Option<u64>,
-    /// Live changes count too, as Debezium sends them in place of the rows that they overtake.
+    /// The rows seen. Live changes count too, as Debezium sends them in place of the rows that they overtake.
     seen: u64,
+    /// The first of those rows' keys, so that a busy row counts once.
+    keys: BTreeSet<u64>,
+}
+
+impl Scan {
+    fn observe(&mut self, key: &Key) {
+        if !self.keys.contains(&key.fingerprint()) {
+            self.seen += 1;
+            if self.keys.len() < MOST_KEYS {
+                self.keys.insert(key.fingerprint());
+            }
+        }
+    }
 }
 
 impl Reread {
@@ -49,8 +64,9 @@ impl Reread {
             if let Evidence::Record(record) = evidence
                 && let Body::Change(change) = &record.body
                 && let Some(scan) = self.tables.get_mut(&change.table)
+                && let Some(key) = &change.key
             {
-                scan.seen += 1;
+                scan.observe(key);
             }
         }
         for bytes in &fetched.notifications {
@@ -103,5 +119,19 @@ impl Reread {
             false
         });
         resolved
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_busy_row_does_not_stand_in_for_the_rest_of_its_table() {
+        let mut scan = Scan::default();
+        for id in [1, 1, 2, 1] {
+            scan.observe(&Key::new(&format!(r#"{{"id":{id}}}"#)));
+        }
+        assert_eq!(scan.seen, 2);
     }
 }

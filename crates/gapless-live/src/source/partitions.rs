@@ -1,0 +1,77 @@
+//! The partitions that have held a captured table's rows, as the catalog forgets one that is detached or dropped.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use gapless_core::{Name, Position};
+use serde::{Deserialize, Serialize};
+
+/// By quoted name: the captured table, and a position by which the partition had left it.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Partitions(BTreeMap<String, (Name, Position)>);
+
+impl Partitions {
+    /// Takes the partitions that the catalog has now, when the witness has read up to `through`.
+    pub fn updated(
+        &self,
+        present: &BTreeMap<String, Name>,
+        through: Position,
+        wal_end: impl FnOnce() -> Result<Position>,
+    ) -> Result<Self> {
+        let mut known = self.0.clone();
+        known.retain(|name, (_, left_by)| *left_by > through && !present.contains_key(name));
+        if known.values().any(|(_, left_by)| *left_by == Position::END) {
+            let now = wal_end()?;
+            known
+                .values_mut()
+                .for_each(|(_, left_by)| *left_by = now.min(*left_by));
+        }
+        known.extend(
+            present
+                .iter()
+                .map(|(name, table)| (name.clone(), (table.clone(), Position::END))),
+        );
+        Ok(Self(known))
+    }
+
+    /// The captured table that the relation may still have belonged to at `position`.
+    pub fn owner(&self, relation: &str, position: Position) -> Option<&Name> {
+        let (table, left_by) = self.0.get(relation)?;
+        (position < *left_by).then_some(table)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_partition_belongs_to_its_table_until_the_witness_passes_its_leaving() {
+        let (present, none) = (
+            [("public.part".into(), "public.whole".into())].into(),
+            BTreeMap::new(),
+        );
+        let at = |position| move || Ok(Position(position));
+        let attached = Partitions::default()
+            .updated(&present, Position(10), at(20))
+            .unwrap();
+        let detached = attached
+            .updated(&none, Position(20), at(50))
+            .unwrap()
+            .updated(&none, Position(30), at(90))
+            .unwrap();
+        let owners = [49, 50].map(|position| {
+            detached
+                .owner("public.part", Position(position))
+                .map(Name::as_str)
+        });
+        assert_eq!(owners, [Some("public.whole"), None]);
+        assert!(
+            detached
+                .updated(&none, Position(50), at(99))
+                .unwrap()
+                .0
+                .is_empty()
+        );
+    }
+}
