@@ -26,13 +26,11 @@ class Validator:
         # Retention, compaction or a transform may have removed records that were sent.
         self.sees_everything = True
         self.next_offset: dict[tuple[str, int], int] = defaultdict(int)
-        self.keys: dict[tuple[str, str], list[tuple[int, int]]] = defaultdict(
-            list
-        )  # partition, LSN
+        # Each key's partitions and LSNs.
+        self.keys: dict[tuple[str, str], list[tuple[int, int]]] = defaultdict(list)
         self.rows: dict[int, set[tuple[int, str]]] = defaultdict(set)  # by transaction
-        self.ends: dict[int, list[tuple[int, int]]] = defaultdict(
-            list
-        )  # commit LSN and count
+        # Each transaction's commit LSNs and counts.
+        self.ends: dict[int, list[tuple[int, int]]] = defaultdict(list)
         self.previous_commit: dict[int, int] = {}
         self.positions: set[int] = set()
 
@@ -50,8 +48,9 @@ class Validator:
             self.ends[xid].append((commit, value["event_count"]))
             self.positions.add(commit)
         elif value.get("source", {}).get("lsn"):
-            self.positions.add(value["source"]["lsn"])
-            if value["op"] != "r":
+            if value["op"] == "r":
+                self.positions.add(value["source"]["lsn"])
+            else:
                 self.read_change(record, value)
 
     def read_change(self, record: Json, change: Json) -> None:
@@ -90,7 +89,12 @@ class Validator:
             self.previous_commit[xid]
             for xid in self.previous_commit.keys() - self.ends.keys()
         ]
-        for named in sorted(set(self.previous_commit.values()) - self.positions):
+        for xid, named in self.previous_commit.items():
+            # After a restart inside a transaction, its rows can name one of their own.
+            if named in self.positions or any(
+                lsn == named for lsn, _ in self.rows[xid]
+            ):
+                continue
             last = max((commit for commit in commits if commit < named), default=None)
             # A crash can cost a transaction its END and none of its rows.
             if last is not None and not any(last <= other < named for other in unended):

@@ -103,16 +103,22 @@ impl Seen {
         {
             return None;
         }
-        // After some restarts, `sequence[0]` is the LSN of a row.
-        let rows: BTreeSet<_> = changes().filter_map(|change| change.position).collect();
+        // After some restarts, `sequence[0]` is the LSN of a snapshot, or of a row in the same transaction.
+        let rows: BTreeSet<_> = changes()
+            .filter_map(|change| {
+                Some((
+                    change.position?,
+                    change.transaction.filter(|_| change.op != Op::Read),
+                ))
+            })
+            .collect();
         self.bodies().filter_map(streamed).find_map(|change| {
             let PreviousCommit::At(named) = change.previous_commit else {
                 return None;
             };
-            let last = *commits
-                .range(..=named)
-                .next_back()
-                .filter(|_| !rows.contains(&named))?;
+            let last = *commits.range(..=named).next_back().filter(|_| {
+                !rows.contains(&(named, None)) && !rows.contains(&(named, change.transaction))
+            })?;
             lost_commits(judgement)
                 .any(|commit| last < commit && commit <= named)
                 .then(|| {

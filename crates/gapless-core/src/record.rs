@@ -149,6 +149,8 @@ pub struct Change {
     pub sent_time_ms: Option<i64>,
     /// For a record without a key, a hash of its value's bytes, which tells a producer's retry from another row.
     pub digest: u64,
+    /// For a record without a key, a hash of the row, which stays the same when another task sends it. 0 if unknown.
+    pub content: u64,
     /// The counter in a heartbeat table's row.
     pub beat: Option<i64>,
     /// A transform removed the envelope, and may have removed deletes with it.

@@ -150,6 +150,40 @@ impl History {
         outdated
     }
 
+    /// Takes the initial snapshot's position. If it sent no row here, it has overtaken every change from before it.
+    pub fn observe_snapshot(&mut self, position: Position, reading: u64) {
+        if position <= self.snapshot {
+            return;
+        }
+        self.snapshot = position;
+        if self
+            .recent
+            .front()
+            .is_none_or(|oldest| oldest.stamp.floor >= position)
+        {
+            return;
+        }
+        let mut newest: BTreeMap<RowId, Arrival> = BTreeMap::new();
+        for arrival in &self.recent {
+            if arrival.stamp.floor < position {
+                newest.insert(arrival.row, arrival.clone());
+            } else {
+                newest.remove(&arrival.row);
+            }
+        }
+        let abandoned = self.high_floor() >= position;
+        for (row, repeat) in newest {
+            self.stale.entry(row).or_insert(Stale {
+                repeat,
+                needed: position,
+                abandoned,
+                reading,
+                outdated: false,
+                behind_snapshot: true,
+            });
+        }
+    }
+
     fn is_outdated(&mut self, change: &Change) -> bool {
         let task = (change.run, change.sent_time_ms);
         self.newest_task = self.newest_task.max(task);

@@ -10,7 +10,7 @@ use super::{Ledger, Peers};
 use crate::arrival::{Arrival, Novelty};
 use crate::stream::{LaneId, Stream};
 use crate::tables::{RowId, TableId};
-use crate::{Basis, Finding, FindingKind, Op, Position, Verdict};
+use crate::{Basis, Change, Finding, FindingKind, Op, Position, Verdict};
 
 /// Unmatched records kept before those that no source line can still claim are swept out.
 const SWEEP_AT: usize = 8192;
@@ -25,8 +25,33 @@ pub struct Delivery {
     pub transaction: Option<u64>,
     pub commit_time_ms: Option<i64>,
     pub partial: bool,
-    /// For a record without a key: its task, unless it is numbered, and what sets it apart from that task's others.
-    pub copy: (Option<u64>, u64),
+    pub copy: KeylessCopy,
+}
+
+/// What tells one record without a key from another at the same LSN.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct KeylessCopy {
+    /// Rows that differ here are different rows, whoever sent them.
+    content: u64,
+    task: Option<u64>,
+    /// What sets it apart from that task's other rows.
+    serial: u64,
+}
+
+impl KeylessCopy {
+    pub fn of(change: &Change) -> Self {
+        match change.table_order {
+            Some(serial) => Self {
+                serial,
+                ..Self::default()
+            },
+            None => Self {
+                content: change.content,
+                task: change.run,
+                serial: change.digest,
+            },
+        }
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -58,8 +83,10 @@ impl Held {
 /// The records seen for changes that share an LSN and have no key. Each task may have sent the same ones.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct KeylessGroup {
-    by_task: BTreeMap<Option<u64>, BTreeSet<u64>>,
-    matched: usize,
+    /// Serials, by content and task.
+    seen: BTreeMap<(u64, Option<u64>), BTreeSet<u64>>,
+    /// By content.
+    matched: BTreeMap<u64, usize>,
 }
 
 impl Ledger {
@@ -110,7 +137,7 @@ impl Ledger {
                         transaction: None,
                         commit_time_ms: None,
                         partial: true,
-                        copy: (None, 0),
+                        copy: KeylessCopy::default(),
                     })
                 }));
         }
@@ -248,12 +275,19 @@ impl Ledger {
             return false;
         }
         let group = self.keyless.entry(row).or_default();
-        let (task, copy) = delivery.copy;
-        let copies = group.by_task.entry(task).or_default();
-        if !copies.insert(copy) {
+        let KeylessCopy {
+            content,
+            task,
+            serial,
+        } = delivery.copy;
+        let (copies, matched) = (
+            group.seen.entry((content, task)).or_default(),
+            group.matched.entry(content).or_default(),
+        );
+        if !copies.insert(serial) {
             return true;
         }
-        if copies.len() <= group.matched {
+        if copies.len() <= *matched {
             // This task either repeats the earlier one's rows or carries on after them.
             if copies.len() == 1 {
                 for index in self
@@ -267,7 +301,7 @@ impl Ledger {
             }
             return true;
         }
-        group.matched += 1;
+        *matched += 1;
         if is_last && !is_named {
             self.keyless.remove(&row);
         }

@@ -19,7 +19,7 @@ pub use self::absence::{Duty, Surroundings};
 use self::filing::Group;
 pub use self::intake::SourceError;
 use self::matching::KeylessGroup;
-pub use self::matching::{Delivery, Held};
+pub use self::matching::{Delivery, Held, KeylessCopy};
 use self::outbox::Outbox;
 use self::row_counts::RowCounts;
 use self::snapshot_proof::SnapshotProof;

@@ -5,7 +5,7 @@ use super::records::Spot;
 use crate::arrival::{Arrival, Novelty, Stamp};
 use crate::checkers::order::Context;
 use crate::checkers::placement::Placed;
-use crate::ledger::{Delivery, Held};
+use crate::ledger::{Delivery, Held, KeylessCopy};
 use crate::stream::LaneId;
 use crate::{
     Basis, Change, Finding, FindingKind, Op, Position, PreviousCommit, SnapshotMarker, Verdict,
@@ -168,9 +168,6 @@ impl Validator {
             self.redelivered += 1;
         }
         if outcome.novelty != Novelty::Repeat && !change.key_omitted {
-            let copy = change
-                .table_order
-                .map_or((change.run, change.digest), |order| (None, order));
             let delivery = Delivery {
                 arrival,
                 lane: spot.lane,
@@ -178,7 +175,7 @@ impl Validator {
                 transaction: change.transaction,
                 commit_time_ms: change.source_time_ms,
                 partial: change.partial,
-                copy,
+                copy: KeylessCopy::of(change),
             };
             let (ledger, mut peers) = self.ledger_and_peers();
             ledger.receive(Held::Change(delivery), &mut peers);

@@ -247,9 +247,13 @@ impl Validator {
             }
             None => marker.position.is_some_and(|commit| commit <= passed),
         };
-        let began_twice =
-            self.chain
-                .observe_end(marker.transaction, marker.position, &awaited, repeat);
+        let began_twice = self.chain.observe_end(
+            marker.transaction,
+            marker.position,
+            &awaited,
+            repeat,
+            self.stream.readings.serial,
+        );
         if let Some(commit) = marker.position {
             self.stream.lane_mut(spot.lane).advance(commit);
             self.stream.frontier = self.stream.frontier.max(commit);

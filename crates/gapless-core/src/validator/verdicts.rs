@@ -77,6 +77,10 @@ impl Validator {
         let duty = self.duty(known);
         if let Some(Duty::Snapshot(position)) = duty {
             self.snapshots.earliest_initial = position;
+            for lane in &mut self.stream.lanes {
+                lane.history
+                    .observe_snapshot(position, self.stream.readings.serial);
+            }
         }
         let mut judging = Judging {
             dialect: self.dialect,

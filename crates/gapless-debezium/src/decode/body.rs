@@ -173,6 +173,12 @@ impl Reading<'_, '_> {
             } else {
                 self.rules.beat(&table, fields.after)
             },
+            // A flattened row can hold the time at which it was sent.
+            content: if self.view.key.is_none() && !flattened {
+                xxhash_rust::xxh3::xxh3_64(fields.after.0)
+            } else {
+                0
+            },
             flattened,
             partial: matches!(op, Op::Update | Op::Create) && self.rules.is_partial(fields.after),
             table,

@@ -84,7 +84,12 @@ impl Blind {
                 TableKind::Keyed | TableKind::Heartbeat
             );
             if !keyed || matches!(row.op, Op::Read | Op::Truncate) {
-                let next = truth.commits.iter().find(|commit| commit.at > told_at);
+                let is_witnessed =
+                    |commit| truth.witnessed.iter().any(|stretch| stretch.holds(commit));
+                let next = truth
+                    .commits
+                    .iter()
+                    .find(|commit| commit.at > told_at && is_witnessed(commit.lsn));
                 blind.stretches.push(Stretch {
                     from: Position::START,
                     to: next.map_or(Position::END, |commit| commit.lsn),

@@ -24,6 +24,10 @@ pub struct Change {
     /// From the earliest position that a record could give for it, to its commit.
     pub span: Stretch,
     pub duty: Duty,
+    /// The connector's settings leave it out.
+    pub left_out: bool,
+    /// Its first copy came from a worker that had been replaced.
+    pub by_zombie: bool,
     /// When it first reached Kafka, and when the validator first had it.
     pub sent_at: Option<Duration>,
     pub read_at: Option<Duration>,
@@ -124,6 +128,8 @@ impl<'a> History<'a> {
                         to: commit.lsn,
                     },
                     duty: if wanted { Duty::Owed } else { Duty::NotOwed },
+                    left_out: !wanted,
+                    by_zombie: false,
                     sent_at: None,
                     read_at: None,
                     arrived: false,
@@ -141,6 +147,7 @@ impl<'a> History<'a> {
                 continue;
             };
             let change = &mut self.changes[*index];
+            change.by_zombie |= change.sent_at.is_none() && delivery.zombie;
             change.sent_at.get_or_insert(delivery.at);
             change.read_at = change.read_at.into_iter().chain(delivery.read_at).min();
             match delivery.fate {

@@ -111,7 +111,11 @@ impl Disorder {
             self.damage.push(Damage {
                 kind: HarmKind::Moved,
                 change: *change,
-                partner: *change,
+                // The move may have shown first in a record that Kafka then removed.
+                partner: after[0]
+                    .change
+                    .filter(|_| !after[0].is_visible())
+                    .unwrap_or(*change),
                 visible_at,
             });
         }
@@ -158,26 +162,35 @@ impl Disorder {
 
     /// A row that the snapshot lacks comes back if streaming replays its insert or update, but not its removal.
     fn note_revival(&mut self, history: &History, arrivals: &[Arrival]) {
-        let Some((last, partner)) = arrivals.last().and_then(|last| Some((last, last.change?)))
-        else {
-            return;
-        };
-        let removes = |change: &Change| {
-            change.row.table == last.row.table
-                && (change.row.op == Op::Truncate
-                    || (change.row.op, change.row.id) == (Op::Delete, last.row.id))
-        };
-        let mut before_snapshot = history
-            .changes
-            .iter()
-            .enumerate()
-            .skip(partner)
-            .take_while(|(_, change)| change.commit <= history.base);
-        if matches!(last.row.op, Op::Create | Op::Update)
-            && let Some((change, removal)) = before_snapshot.find(|(_, change)| removes(change))
-        {
-            self.suspects.extend([partner, change]);
-            if last.is_visible() && removal.row.op == Op::Delete && removal.duty == Duty::NotOwed {
+        for (place, arrival) in arrivals.iter().enumerate() {
+            let (Some(partner), Op::Create | Op::Update) = (arrival.change, arrival.row.op) else {
+                continue;
+            };
+            let removes = |change: &Change| {
+                change.row.table == arrival.row.table
+                    && !change.left_out
+                    && (change.row.op == Op::Truncate
+                        || (change.row.op, change.row.id) == (Op::Delete, arrival.row.id))
+            };
+            let mut before_snapshot = history
+                .changes
+                .iter()
+                .enumerate()
+                .skip(partner)
+                .take_while(|(_, change)| change.commit <= history.base);
+            let Some((change, removal)) = before_snapshot.find(|(_, change)| removes(change))
+            else {
+                continue;
+            };
+            let next = arrivals.get(place + 1);
+            if next.is_none_or(|next| next.change > Some(change) || !next.is_visible()) {
+                self.suspects.extend([partner, change]);
+            }
+            if next.is_none()
+                && arrival.is_visible()
+                && removal.row.op == Op::Delete
+                && removal.duty == Duty::NotOwed
+            {
                 self.damage.push(Damage {
                     kind: HarmKind::Stale,
                     change,

@@ -169,7 +169,10 @@ fn judge_counts(
             .max(transaction.highest_floor)
             .map(Position::after),
     };
-    let Some(to) = to else { return false };
+    // A replaced task's rows can lie behind later ones, but were written before its END.
+    let Some(to) = to.filter(|_| judging.has_drained_since(transaction.reading)) else {
+        return false;
+    };
     let from = transaction
         .start
         .map_or(to, |(start, _)| start)

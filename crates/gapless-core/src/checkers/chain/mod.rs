@@ -129,6 +129,7 @@ impl Chain {
         commit: Option<Position>,
         counts: &[(TableId, u64)],
         repeat: bool,
+        reading: u64,
     ) -> bool {
         let half = self.halves.remove(&id);
         if let (None, Some(commit), false) = (half, commit, repeat) {
@@ -140,7 +141,7 @@ impl Chain {
             self.open.remove(&id);
         } else if !repeat || self.open.contains_key(&id) {
             let transaction = self.open.entry(id).or_default();
-            (transaction.ended, transaction.commit) = (true, commit);
+            (transaction.ended, transaction.commit, transaction.reading) = (true, commit, reading);
             counts
                 .iter()
                 .for_each(|&(table, count)| transaction.announce(table, count));

@@ -31,6 +31,8 @@ impl Rows {
 pub struct Transaction {
     pub tables: SmallVec<[Rows; 1]>,
     pub ended: bool,
+    /// The number of broker readings begun when its END arrived.
+    pub reading: u64,
     pub commit: Option<Position>,
     /// What the rows name as the commit before, or their lowest floor if they name none.
     pub start: Option<(Position, Link)>,

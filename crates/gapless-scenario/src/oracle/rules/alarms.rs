@@ -53,7 +53,7 @@ impl Trial<'_> {
         };
         let unread = change.read_at.is_none_or(|read_at| read_at > at);
         change.duty != Duty::NotOwed
-            && (!change.arrived || change.discarded || (unread && skipped()))
+            && (!change.arrived || change.discarded || (unread && (change.by_zombie || skipped())))
     }
 
     fn rows_fairly_missing(&self, table: usize) -> bool {
