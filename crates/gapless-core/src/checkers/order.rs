@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::arrival::{Arrival, Novelty, Stamp};
 use crate::tables::RowId;
-use crate::{Change, Position, SnapshotMarker};
+use crate::{Change, Position, PreviousCommit, SnapshotMarker};
 
 /// First copies remembered over all partitions, and the fewest for each. A 60 s replay at 1,000 changes a second fits.
 const REMEMBERED: usize = 65_536;
@@ -55,6 +55,8 @@ pub struct History {
     forgot: bool,
     high: Option<Stamp>,
     high_transaction: Option<u64>,
+    /// The latest transaction whose records named no commit before it, and how far they went.
+    unanchored: Option<(u64, Position)>,
     /// The task and time of the latest record built. Older ones say nothing of where the connector is.
     newest_task: (Option<u64>, Option<i64>),
     /// The position of the latest full snapshot with a row here.
@@ -95,6 +97,7 @@ impl History {
             abandoned_replay: None,
         };
 
+        self.anchor(arrival, change);
         if self.is_ahead(arrival, change.transaction) {
             (self.high, self.high_transaction) = (Some(arrival.stamp), change.transaction);
             self.index = None;
@@ -214,6 +217,21 @@ impl History {
 
     pub fn has_forgotten(&self) -> bool {
         self.forgot
+    }
+
+    /// A replay of the first transaction can name a commit before it. Such a repeat takes its first copy's place.
+    fn anchor(&mut self, arrival: &mut Arrival, change: &Change) {
+        let (Some(transaction), lsn) = (change.transaction, arrival.stamp.lsn) else {
+            return;
+        };
+        if self
+            .unanchored
+            .is_some_and(|(first, reached)| first == transaction && lsn <= reached)
+        {
+            arrival.stamp.floor = lsn;
+        } else if change.previous_commit == PreviousCommit::None {
+            self.unanchored = Some((transaction, lsn));
+        }
     }
 
     /// A restart inside a transaction can change its `sequence`, so there only the LSN counts.

@@ -114,7 +114,8 @@ impl Ledger {
         }
         let barrier = self.barrier(entry, absent, judging, around.chain)?;
         let table = &judging.tables[entry.table];
-        if table.outbox && self.outbox.never_matches() {
+        // A live witness reads the very column that the router takes the id from.
+        if table.outbox && !judging.stream.is_live() && self.outbox.never_matches() {
             return None;
         }
         let unrouted =
@@ -129,7 +130,7 @@ impl Ledger {
         let homes = judging.stream.homes(table, entry.key.as_ref());
         let unheard = self
             .unheard
-            .is_some_and(|(from, to)| (from..=to).contains(&entry.after));
+            .is_some_and(|(from, to)| entry.commit > from && entry.lsn <= to);
         Some(if judging.stream.hides(&homes, entry.lsn, entry.commit) {
             Fate::Doubtful(Doubt::Hidden)
         } else if let Some(setting) = filter {

@@ -122,10 +122,12 @@ impl Ledger {
             self.row_counts.restart(self.through, lsn, counts);
         }
         if !self.is_running() {
-            self.unheard = peers
+            let floors = peers
                 .stream
-                .first_streamed
-                .map(|_| (lsn, peers.stream.frontier));
+                .lanes
+                .iter()
+                .map(|lane| lane.history.high_floor());
+            self.unheard = floors.max().map(|highest| (lsn, highest));
             self.hold_remembered(peers.stream);
         }
         self.close_witnessed();

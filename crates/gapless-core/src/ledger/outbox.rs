@@ -19,6 +19,8 @@ struct Event {
     aggregate: u64,
     lane: LaneId,
     offset: u64,
+    /// The aggregate's event before it was in another partition.
+    moved: bool,
     /// Its place in the order of arrival.
     number: u64,
 }
@@ -34,6 +36,8 @@ pub struct Outbox {
     /// Events that were judged absent, in case they come after all, each with its finding.
     judged: FxHashMap<RowId, (Entry, Option<u64>)>,
     seen: Recent<(), 65_536>,
+    /// Where each aggregate's last event was, matched or not.
+    homes: Recent<LaneId, 32_768>,
     /// Each aggregate's last matched event, with its index in the source log.
     aggregates: Recent<(Event, u64), 32_768>,
 }
@@ -86,6 +90,11 @@ impl Ledger {
             Event {
                 aggregate,
                 lane,
+                moved: self
+                    .outbox
+                    .homes
+                    .insert(aggregate, lane)
+                    .is_some_and(|home| home != lane),
                 offset: peers.stream.lane(lane).next_offset.saturating_sub(1),
                 number: self.outbox.events,
             },
@@ -105,50 +114,24 @@ impl Ledger {
         };
         self.outbox.matched += 1;
         peers.tables[entry.table].changes += 1;
-        if let Some((previous, index)) = self
+        let previous = self
             .outbox
             .aggregates
-            .insert(event.aggregate, (event, entry.index))
+            .insert(event.aggregate, (event, entry.index));
+        let moved =
+            event.moved || previous.is_some_and(|(previous, _)| previous.lane != event.lane);
+        let swapped = previous.is_some_and(|(previous, index)| {
+            (index < entry.index) != (previous.number < event.number)
+        });
+        if moved {
+            file_misordered(FindingKind::KeyMoved, entry, event.lane, peers);
+        } else if swapped
+            && !peers
+                .stream
+                .lane(event.lane)
+                .may_hide(Position::START, Position::END)
         {
-            let moved = previous.lane != event.lane;
-            let swapped = (index < entry.index) != (previous.number < event.number);
-            if moved
-                || (swapped
-                    && !peers
-                        .stream
-                        .lane(event.lane)
-                        .may_hide(Position::START, Position::END))
-            {
-                let kind = if moved {
-                    FindingKind::KeyMoved
-                } else {
-                    FindingKind::Reordered
-                };
-                let floor = entry.after.max(entry.lsn);
-                let id = peers.book.file_or_widen(Finding::new(
-                    Verdict::Gap,
-                    kind,
-                    entry.after,
-                    floor.after(),
-                    String::new(),
-                ));
-                let table = &peers.tables[entry.table].name;
-                peers.book.involve(
-                    id,
-                    table,
-                    [peers.stream.place(event.lane)],
-                    &[Basis::SourceLog, Basis::Order],
-                );
-                peers.book.name_reordered(
-                    id,
-                    row,
-                    NamedChange {
-                        repaired: false,
-                        ..entry.named(peers.tables)
-                    },
-                );
-                peers.book.widen_to_commit_after(id, floor);
-            }
+            file_misordered(FindingKind::Reordered, entry, event.lane, peers);
         }
         peers
             .stream
@@ -172,4 +155,31 @@ impl Ledger {
     pub fn has_unmatched_events(&self) -> bool {
         self.outbox.is_ahead_of_source()
     }
+}
+
+fn file_misordered(kind: FindingKind, entry: &Entry, lane: LaneId, peers: &mut Peers) {
+    let floor = entry.after.max(entry.lsn);
+    let id = peers.book.file_or_widen(Finding::new(
+        Verdict::Gap,
+        kind,
+        entry.after,
+        floor.after(),
+        String::new(),
+    ));
+    let table = &peers.tables[entry.table].name;
+    peers.book.involve(
+        id,
+        table,
+        [peers.stream.place(lane)],
+        &[Basis::SourceLog, Basis::Order],
+    );
+    peers.book.name_reordered(
+        id,
+        entry.row,
+        NamedChange {
+            repaired: false,
+            ..entry.named(peers.tables)
+        },
+    );
+    peers.book.widen_to_commit_after(id, floor);
 }

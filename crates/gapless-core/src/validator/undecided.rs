@@ -104,8 +104,8 @@ impl Validator {
                 Position::END,
                 format!("The witness has stopped: {reason}"),
             ));
-        } else if let Some(to) =
-            beyond_source.or(self.ledger.has_unmatched_events().then_some(through))
+        } else if let Some(to) = beyond_source
+            .or((self.ledger.has_unmatched_events() && !self.stream.is_live()).then_some(through))
         {
             findings.push(Finding {
                 advice: "Give a source log that reaches as far as the stream.".into(),

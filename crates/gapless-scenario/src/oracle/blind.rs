@@ -113,6 +113,13 @@ impl Blind {
                 to: Position::END,
             });
         }
+        if settled <= history.base && history.lost_rows.iter().any(|rows| *rows > 0) {
+            blind.snapshot = true;
+            blind.stretches.push(Stretch {
+                from: Position::START,
+                to: history.base,
+            });
+        }
         blind
     }
 

@@ -293,13 +293,14 @@ impl<'a> History<'a> {
             return (0, 0);
         };
         let absent = |snapshot| self.rows_absent(table, snapshot);
-        let (lost, _) = absent(initial);
+        let (lost, sent) = absent(initial);
         let mut later = (initial + 1..self.truth.snapshots.len()).filter(|later| {
             self.truth.snapshots[*later]
                 .only_table
                 .is_none_or(|only| only == table)
         });
-        let made_good = lost == 0 || later.any(|later| matches!(absent(later), (0, 1..)));
+        let made_good = lost == 0
+            || later.any(|later| matches!((absent(later), sent), ((0, 1..), _) | ((0, 0), 0)));
         (lost, if made_good { 0 } else { lost })
     }
 
