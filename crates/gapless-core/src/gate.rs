@@ -26,7 +26,11 @@ pub struct Decision {
 impl Gate {
     /// Until this holds, waiting can change the decision.
     pub fn is_reached(&self, report: &Report) -> bool {
+        // The proof stands at its start while the snapshot is on its way, and an idle source may stand there too.
+        let is_awaited =
+            |finding: &Finding| finding.id == 0 && finding.kind == FindingKind::SnapshotUnverified;
         report.progress.checked_through >= Some(self.through)
+            && (self.from.is_some() || !report.findings.iter().any(is_awaited))
     }
 
     pub fn decide(&self, report: &Report) -> Decision {
@@ -68,7 +72,7 @@ impl Gate {
         });
         if let Some(checked) = progress
             .checked_through
-            .filter(|_| !self.is_reached(report))
+            .filter(|checked| *checked < self.through)
         {
             reasons.push(format!(
                 "The stream is checked through {}, short of {}.",

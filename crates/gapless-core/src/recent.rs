@@ -35,6 +35,13 @@ impl<V, const HALF: usize> Recent<V, HALF> {
         self.newer.contains_key(&id) || self.older.contains_key(&id)
     }
 
+    pub fn forget(&mut self) {
+        *self = Self {
+            forgot: true,
+            ..Self::default()
+        };
+    }
+
     /// Whether an absent entry was truly never inserted.
     pub fn is_whole(&self) -> bool {
         !self.forgot

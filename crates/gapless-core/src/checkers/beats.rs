@@ -39,7 +39,9 @@ impl Beats {
     pub fn observe(&mut self, arrival: &Arrival, beat: i64, lane: LaneId, reading: u64) {
         let floor = arrival.stamp.floor;
         let previous = self.counters.get(&arrival.row).copied();
-        if previous.is_some_and(|(_, from)| floor < from) {
+        if previous
+            .is_some_and(|(_, from)| floor < from || (floor == from && arrival.op == Op::Read))
+        {
             let inside =
                 |jump: &&mut Jump| jump.lane == lane && jump.beats.0 < beat && beat < jump.beats.1;
             if let Some(jump) = self

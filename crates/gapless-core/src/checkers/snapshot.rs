@@ -270,8 +270,9 @@ impl Snapshots {
     pub fn release(&mut self) {
         let keep = self.initial_index().unwrap_or(0);
         for attempt in self.attempts.iter_mut().take(keep + 1) {
-            (attempt.rows, attempt.touched, attempt.ended_ms) =
-                (Rows::default(), Rows::default(), None);
+            attempt.rows.forget();
+            attempt.touched.forget();
+            attempt.ended_ms = None;
         }
     }
 }

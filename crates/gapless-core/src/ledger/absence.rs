@@ -7,6 +7,7 @@ use super::{Held, Ledger};
 use crate::checkers::chain::Chain;
 use crate::checkers::snapshot::Snapshots;
 use crate::judging::Judging;
+use crate::stream::LaneId;
 use crate::tables::TableId;
 use crate::{Basis, Name, Op, Position};
 
@@ -128,21 +129,18 @@ impl Ledger {
             || (entry.key.is_some() && self.strays.contains(table.mix(entry.lsn.0)))
             || (table.outbox && self.outbox.overflowed);
         let homes = judging.stream.homes(table, entry.key.as_ref());
-        let unheard = self
-            .unheard
-            .is_some_and(|(from, to)| entry.commit > from && entry.lsn <= to);
+        let is_unheard = |&lane: &LaneId| {
+            let passed = self.unheard.get(lane as usize);
+            passed.is_some_and(|&(from, to)| entry.commit > from && entry.lsn <= to)
+                && (entry.key.is_none() || judging.stream.lane(lane).history.has_forgotten())
+        };
         Some(if judging.stream.hides(&homes, entry.lsn, entry.commit) {
             Fate::Doubtful(Doubt::Hidden)
         } else if let Some(setting) = filter {
             Fate::Doubtful(Doubt::Filtered(setting.into()))
         } else if unidentified {
             Fate::Doubtful(Doubt::Unidentified)
-        } else if unheard
-            && (entry.key.is_none()
-                || homes
-                    .iter()
-                    .any(|&lane| judging.stream.lane(lane).history.has_forgotten()))
-        {
+        } else if homes.iter().any(is_unheard) {
             Fate::Doubtful(Doubt::Unheard)
         } else {
             Fate::Lost(barrier)

@@ -122,12 +122,8 @@ impl Ledger {
             self.row_counts.restart(self.through, lsn, counts);
         }
         if !self.is_running() {
-            let floors = peers
-                .stream
-                .lanes
-                .iter()
-                .map(|lane| lane.history.high_floor());
-            self.unheard = floors.max().map(|highest| (lsn, highest));
+            let lanes = peers.stream.lanes.iter();
+            self.unheard = lanes.map(|lane| (lsn, lane.history.high_floor())).collect();
             self.hold_remembered(peers.stream);
         }
         self.close_witnessed();

@@ -82,8 +82,8 @@ pub struct Ledger {
     pub through: Position,
     /// The floor of the latest source line.
     floor: Position,
-    /// The range that the stream had passed when the witness started. Only keyed records of it may be remembered.
-    unheard: Option<(Position, Position)>,
+    /// The range that each partition had passed when the witness started. Only keyed records of it may be remembered.
+    unheard: Vec<(Position, Position)>,
     /// The LSN and commit of each row's newest change that the snapshot stands in for.
     excused: FxHashMap<RowId, (Position, Position)>,
     open_xid: Option<u64>,

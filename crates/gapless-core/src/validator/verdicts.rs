@@ -42,7 +42,10 @@ impl Validator {
             .from
             .or(self.ledger.snapshot.joined_late.then_some(start));
         // A slot that is replaced before the snapshot moves too, and loses nothing.
-        let awaits_snapshot = joined.is_none() && !self.settings.no_snapshot && !known.has_offset;
+        let awaits_snapshot = joined.is_none()
+            && !self.settings.no_snapshot
+            && !known.has_offset
+            && !self.ledger.has_events();
         let has_moved = known.streaming
             || (!awaits_snapshot
                 && self
@@ -121,7 +124,12 @@ impl Validator {
         let is_past_snapshot = known
             .snapshot
             .is_some_and(|position| known.committed > position && settled >= position);
-        if is_past_snapshot && known.streaming && self.ledger.snapshot.is_settled(&self.snapshots) {
+        // Until a change with a position has come, a later snapshot can still become the initial one.
+        if is_past_snapshot
+            && known.streaming
+            && self.stream.first_streamed.is_some()
+            && self.ledger.snapshot.is_settled(&self.snapshots)
+        {
             self.snapshots.release();
         }
         if settled != self.last_moved.0 || !self.is_waiting() {

@@ -142,5 +142,5 @@ pub fn routed_key() -> String {
 }
 
 pub fn routed_value() -> String {
-    r#"{"type":"string","optional":true,"name":"io.debezium.data.Json","version":1}"#.into()
+    r#"{"type":"string","optional":false,"name":"io.debezium.data.Json","version":1}"#.into()
 }

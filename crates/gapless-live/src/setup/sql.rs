@@ -198,7 +198,7 @@ impl<'a> Script<'a> {
                 ));
             } else {
                 self.notes.push(format!(
-                    "{table} or a partition of it has no usable replica identity, so publishing it would make its UPDATEs and DELETEs fail. \
+                    "{table} has no replica identity that all its rows can use, so publishing it could make UPDATEs and DELETEs fail. \
                      It stays out, and its changes will be reported missing. Give it a primary key, or if it is not partitioned REPLICA IDENTITY FULL, and run setup again."
                 ));
             }

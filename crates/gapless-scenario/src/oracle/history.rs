@@ -26,7 +26,7 @@ pub struct Change {
     pub duty: Duty,
     /// The connector's settings leave it out.
     pub left_out: bool,
-    /// Its first copy came from a worker that had been replaced.
+    /// A worker that had been replaced sent its first copy, or a later change before that.
     pub by_zombie: bool,
     /// When it first reached Kafka, and when the validator first had it.
     pub sent_at: Option<Duration>,
@@ -65,7 +65,7 @@ pub struct History<'a> {
     pub initial: Option<usize>,
     /// Changes are owed from here on.
     pub base: Position,
-    /// Destroyed records hide which snapshot was the initial one.
+    /// The records do not show which snapshot was the initial one.
     pub initial_is_hidden: bool,
     /// The rows that the initial snapshot failed to deliver, by table.
     pub absent_rows: Vec<u64>,
@@ -88,7 +88,9 @@ impl<'a> History<'a> {
             .iter()
             .filter(|delivery| initial.is_some() && delivery.snapshot == initial)
             .peekable();
-        let vanished = rows.peek().is_some() && !rows.any(is_seen);
+        let had_rows =
+            initial.is_some() && tables.iter().any(|table| table.captured && table.rows > 0);
+        let vanished = (had_rows || rows.peek().is_some()) && !rows.any(is_seen);
         let mut history = Self {
             truth,
             tables,
@@ -142,12 +144,14 @@ impl<'a> History<'a> {
     }
 
     fn note_arrivals(&mut self) {
+        let mut zombie_reached = None;
         for delivery in &self.truth.deliveries {
             let Some(index) = delivery.row.and_then(|row| self.by_row.get(&row)) else {
                 continue;
             };
             let change = &mut self.changes[*index];
-            change.by_zombie |= change.sent_at.is_none() && delivery.zombie;
+            zombie_reached = zombie_reached.max(delivery.zombie.then_some(*index));
+            change.by_zombie |= change.sent_at.is_none() && zombie_reached >= Some(*index);
             change.sent_at.get_or_insert(delivery.at);
             change.read_at = change.read_at.into_iter().chain(delivery.read_at).min();
             match delivery.fate {
@@ -210,8 +214,19 @@ impl<'a> History<'a> {
             })
         };
         let has_zombie = truth.deliveries.iter().any(|delivery| delivery.zombie);
-        let may_be_initial =
-            (0..self.initial.unwrap_or(0)).find(|&snapshot| has_zombie || sent_whole(snapshot));
+        let began_at = truth
+            .deliveries
+            .iter()
+            .find(|delivery| delivery.snapshot == self.initial)
+            .map(|delivery| delivery.at);
+        let streamed_on = |snapshot: usize| {
+            left_a_trace[snapshot]
+                && truth.settled.iter().any(|&(at, position)| {
+                    Some(at) < began_at && position > truth.snapshots[snapshot].position
+                })
+        };
+        let may_be_initial = (0..self.initial.unwrap_or(0))
+            .find(|&snapshot| has_zombie || sent_whole(snapshot) || streamed_on(snapshot));
         let may_be_base = may_be_initial.map_or(apparent_base, |snapshot| {
             truth.snapshots[snapshot].position.min(apparent_base)
         });
@@ -288,6 +303,38 @@ impl<'a> History<'a> {
         (rows.len().saturating_sub(sent.len()) as u64, sent.len())
     }
 
+    /// A snapshot need not be pinned to its position, so it may rightly lack these rows.
+    fn deleted_while_read(&self, table: usize, snapshot: usize) -> u64 {
+        let sent = || {
+            self.truth
+                .deliveries
+                .iter()
+                .filter(|delivery| delivery.snapshot == Some(snapshot))
+        };
+        let (position, ended_at) = (
+            self.truth.snapshots[snapshot].position,
+            sent().map(|delivery| delivery.at).max(),
+        );
+        let is_held = |id| {
+            sent().any(|delivery| {
+                !matches!(delivery.fate, Fate::Truncated { .. })
+                    && delivery
+                        .row
+                        .is_some_and(|row| (row.table, row.id) == (table, id))
+            })
+        };
+        let mut rows = self.rows_at(table, position);
+        let deletes = self.changes.iter().filter(|change| {
+            change.commit > position
+                && Some(change.committed_at) <= ended_at
+                && change.arrived
+                && (change.row.table, change.row.op) == (table, Op::Delete)
+        });
+        deletes
+            .filter(|change| rows.remove(&change.row.id).is_some() && !is_held(change.row.id))
+            .count() as u64
+    }
+
     fn rows_absent_and_lost(&self, table: usize) -> (u64, u64) {
         let Some(initial) = self.initial.filter(|_| self.tables[table].captured) else {
             return (0, 0);
@@ -300,6 +347,7 @@ impl<'a> History<'a> {
                 .is_none_or(|only| only == table)
         });
         let made_good = lost == 0
+            || lost <= self.deleted_while_read(table, initial)
             || later.any(|later| matches!((absent(later), sent), ((0, 1..), _) | ((0, 0), 0)));
         (lost, if made_good { 0 } else { lost })
     }

@@ -213,8 +213,10 @@ impl Disorder {
                     .iter()
                     .any(|skip| skip.holds(history.changes[change].commit))
             };
-            let abandoned =
-                arrival.change > newest.change || !last.is_visible() || !arrival.is_visible();
+            let abandoned = arrival.change > newest.change
+                || arrival.row.op == Op::Read
+                || !last.is_visible()
+                || !arrival.is_visible();
             if was_behind
                 && (abandoned || last.delivery.zombie || newest.change.is_some_and(skipped))
             {

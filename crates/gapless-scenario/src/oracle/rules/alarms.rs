@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use gapless_core::{Finding, Op, Verdict};
+use gapless_core::{Finding, Key, NamedChange, Op, Position, Verdict};
 use rustc_hash::FxHashSet;
 
 use super::{Held, Trial, breach};
@@ -17,14 +17,16 @@ impl Trial<'_> {
             .findings
             .iter()
             .map(|(at, finding)| (*at, finding));
-        let concluded = self
-            .final_gaps()
-            .map(|finding| (self.claims.ended_at, finding));
-        for (at, finding) in announced
-            .chain(concluded)
-            .filter(|(_, finding)| is_gap(finding))
-        {
-            self.alarm_is_fair(at, finding)?;
+        // A change is judged as of when it was first named, and again if the last word still names it.
+        let mut judged = FxHashSet::default();
+        for (at, finding) in announced.filter(|(_, finding)| is_gap(finding)) {
+            self.alarm_is_fair(at, finding, |named| {
+                !judged.contains(&identity(finding, named))
+            })?;
+            judged.extend(finding.missing.iter().map(|named| identity(finding, named)));
+        }
+        for finding in self.final_gaps() {
+            self.alarm_is_fair(self.claims.ended_at, finding, |_| true)?;
         }
         let harmless = self.damage.is_empty()
             && self.history.truth.skips.is_empty()
@@ -51,7 +53,7 @@ impl Trial<'_> {
                 .iter()
                 .any(|skip| skip.holds(change.commit))
         };
-        let unread = change.read_at.is_none_or(|read_at| read_at > at);
+        let unread = change.read_at.is_none_or(|read_at| read_at >= at);
         change.duty != Duty::NotOwed
             && (!change.arrived || change.discarded || (unread && (change.by_zombie || skipped())))
     }
@@ -67,7 +69,12 @@ impl Trial<'_> {
         discarded || self.history.absent_rows[table] > 0
     }
 
-    fn alarm_is_fair(&self, at: Duration, finding: &Finding) -> Held {
+    fn alarm_is_fair(
+        &self,
+        at: Duration,
+        finding: &Finding,
+        is_new: impl Fn(&NamedChange) -> bool,
+    ) -> Held {
         let seen = || format!("{} at {at:?}", describe(finding));
         let suspect = |index: usize| self.disorder.suspects.contains(&index);
         let of_table = |name| {
@@ -77,7 +84,7 @@ impl Trial<'_> {
                 .position(|table| table.name == name)
         };
         let mut taken = FxHashSet::default();
-        for named in &finding.missing {
+        for named in finding.missing.iter().filter(|named| is_new(named)) {
             if self
                 .directory
                 .take(named, &mut taken, |index| self.fairly_missing(index, at))
@@ -132,4 +139,13 @@ impl Trial<'_> {
             )
         }
     }
+}
+
+fn identity(finding: &Finding, named: &NamedChange) -> (u64, Position, Op, Option<u64>) {
+    (
+        finding.id,
+        named.lsn,
+        named.op,
+        named.key.as_ref().map(Key::fingerprint),
+    )
 }
