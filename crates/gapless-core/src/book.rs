@@ -17,10 +17,20 @@ const MOST_NAMED: usize = 1_000_000;
 /// The rows behind a finding's `missing` and `reordered`, in step with them.
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct NamedRows {
-    missing: Vec<RowId>,
+    /// Each with its commit.
+    missing: Vec<(RowId, Position)>,
     reordered: Vec<RowId>,
     /// The absent changes behind an `unproven` finding, which names none.
     doubted: u64,
+}
+
+/// The newest records that gave a row's whole state.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+struct Refresh {
+    /// The LSN of a change. Row locks put it after every change of the row at a lower one.
+    changed_at: Position,
+    /// The floor of a re-read. It lacks a change at a lower LSN whose transaction was still open.
+    read_at: Position,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -36,7 +46,7 @@ pub struct Book {
     named_rows: FxHashSet<RowId>,
     reordered: FxHashSet<u64>,
     /// Since the last settling: how far each named row was brought up to date, and which changes arrived.
-    refreshed: FxHashMap<RowId, Position>,
+    refreshed: FxHashMap<RowId, Refresh>,
     arrived: FxHashMap<u64, u32>,
 }
 
@@ -154,7 +164,7 @@ impl Book {
         }
     }
 
-    pub fn name_missing(&mut self, id: u64, row: RowId, change: NamedChange) {
+    pub fn name_missing(&mut self, id: u64, row: RowId, commit: Position, change: NamedChange) {
         if self.named >= MOST_NAMED {
             *self.edit(id).missing_rows.entry(change.table).or_default() += 1;
             return;
@@ -162,7 +172,7 @@ impl Book {
         self.named += 1;
         self.named_rows.insert(row);
         self.arrived.remove(&identity(row, change.lsn, change.op));
-        self.rows[id as usize - 1].missing.push(row);
+        self.rows[id as usize - 1].missing.push((row, commit));
         self.edit(id).missing.push(change);
     }
 
@@ -191,13 +201,16 @@ impl Book {
         }
     }
 
-    /// Notes a record that gives the row's whole state as of `position`.
-    pub fn refresh(&mut self, row: RowId, position: Position) {
-        if self.named_rows.contains(&row) {
-            self.refreshed
-                .entry(row)
-                .and_modify(|newest| *newest = position.max(*newest))
-                .or_insert(position);
+    /// Notes a record that gives the row's whole state. `position` is a change's LSN, or a re-read's floor.
+    pub fn refresh(&mut self, row: RowId, op: Op, position: Position) {
+        if self.names(row) {
+            let refresh = self.refreshed.entry(row).or_default();
+            let newest = if op == Op::Read {
+                &mut refresh.read_at
+            } else {
+                &mut refresh.changed_at
+            };
+            *newest = position.max(*newest);
         }
     }
 
@@ -259,7 +272,7 @@ fn apply_arrivals(
     let before = finding.missing.len();
     if !arrived.is_empty() {
         // Changes without a key can share an identity, so each arrival accounts for just one.
-        let is_absent = |(row, change): &(RowId, NamedChange)| {
+        let is_absent = |((row, _), change): &((RowId, Position), NamedChange)| {
             let copies = arrived.get_mut(&identity(*row, change.lsn, change.op));
             copies
                 .filter(|copies| **copies > 0)
@@ -283,22 +296,30 @@ fn apply_arrivals(
 fn apply_refreshes(
     finding: &mut Finding,
     rows: &NamedRows,
-    refreshed: &FxHashMap<RowId, Position>,
+    refreshed: &FxHashMap<RowId, Refresh>,
 ) -> bool {
     // A newer record does not remove the old versions that a moved key left in another partition.
     if finding.kind == FindingKind::KeyMoved {
         return false;
     }
+    let reordered = rows
+        .reordered
+        .iter()
+        .zip(&mut finding.reordered)
+        .map(|(&row, change)| ((row, change.lsn.after()), change));
     let named = rows
         .missing
         .iter()
+        .copied()
         .zip(&mut finding.missing)
-        .chain(rows.reordered.iter().zip(&mut finding.reordered));
+        .chain(reordered);
     let mut changed = false;
-    for (row, change) in named.filter(|(_, change)| !change.repaired && change.key.is_some()) {
+    for ((row, commit), change) in
+        named.filter(|(_, change)| !change.repaired && change.key.is_some())
+    {
         change.repaired = refreshed
-            .get(row)
-            .is_some_and(|&position| position > change.lsn);
+            .get(&row)
+            .is_some_and(|refresh| refresh.changed_at > change.lsn || refresh.read_at >= commit);
         changed |= change.repaired;
     }
     changed

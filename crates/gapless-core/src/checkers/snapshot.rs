@@ -100,6 +100,8 @@ pub struct Snapshots {
     first_streamed_ms: Option<i64>,
     /// Changes up to here were left to a snapshot, so a replaced task's late records cannot make an earlier one initial.
     pub earliest_initial: Position,
+    /// From here on the connector is known to take no initial snapshot, so any attempt is one that was asked for.
+    pub none_initial_from: Option<Position>,
     /// The latest commit time of a streamed change.
     pub streamed_ms: Option<i64>,
 }
@@ -215,7 +217,10 @@ impl Snapshots {
             let streamed_before = attempt.follows_streaming || in_earlier_task || at_earlier_time;
             let is_settled = attempt.position <= self.earliest_initial
                 && before.is_none_or(|before| before.position < attempt.position);
-            if is_blocking || (streamed_before && !is_settled) {
+            let was_asked_for = self
+                .none_initial_from
+                .is_some_and(|from| attempt.position >= from);
+            if is_blocking || was_asked_for || (streamed_before && !is_settled) {
                 break;
             }
             initial = Some(index);

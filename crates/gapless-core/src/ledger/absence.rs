@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::waiting::{Counted, Entry};
 use super::{Held, Ledger};
 use crate::checkers::chain::Chain;
-use crate::checkers::snapshot::Snapshots;
+use crate::checkers::snapshot::{Attempt, Snapshots};
 use crate::judging::Judging;
 use crate::stream::LaneId;
 use crate::tables::TableId;
@@ -153,6 +153,14 @@ impl Ledger {
         judging: &Judging,
         snapshots: &Snapshots,
     ) -> Fate {
+        // A snapshot that the config does not call for may be a re-read of other tables.
+        let is_read = |initial: &Attempt| initial.tables().any(|table| table == entry.table);
+        if judging.settings.no_snapshot
+            && !judging.stream.is_live()
+            && !snapshots.initial().is_some_and(is_read)
+        {
+            return Fate::Doubtful(Doubt::BeforeFirstSign);
+        }
         if !matches!(entry.op, Op::Delete | Op::Truncate) {
             return Fate::Excused;
         }

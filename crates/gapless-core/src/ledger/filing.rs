@@ -147,7 +147,7 @@ impl Ledger {
             &[Basis::SourceLog, basis],
         );
         if matches!(fate, Fate::Lost(_) | Fate::Orphaned) {
-            book.name_missing(id, entry.row, entry.named(judging.tables));
+            book.name_missing(id, entry.row, entry.commit, entry.named(judging.tables));
         } else {
             book.add_doubt(id);
         }

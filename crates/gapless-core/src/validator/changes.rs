@@ -46,7 +46,7 @@ impl Validator {
         let Some(stamp) = stamp.filter(|_| has_partition) else {
             if change.snapshot == SnapshotMarker::Incremental {
                 self.book
-                    .refresh(row, self.stream.lane(spot.lane).passed.position);
+                    .refresh(row, Op::Read, self.stream.lane(spot.lane).passed.position);
             } else {
                 self.lack(spot.lane, "The records have no `source.sequence`, so their place in commit order is unknown.");
             }
@@ -105,7 +105,7 @@ impl Validator {
             return;
         }
         self.place_key(arrival, spot);
-        self.book.refresh(arrival.row, floor);
+        self.book.refresh(arrival.row, Op::Read, floor);
         if let Some(beat) = change.beat {
             self.beats
                 .observe(arrival, beat, spot.lane, self.stream.readings.serial);
@@ -204,7 +204,8 @@ impl Validator {
         self.book
             .note_arrival(arrival.row, arrival.stamp.lsn, arrival.op);
         if !change.partial {
-            self.book.refresh(arrival.row, arrival.stamp.lsn);
+            self.book
+                .refresh(arrival.row, arrival.op, arrival.stamp.lsn);
         }
         if let Some(later) = overtaken_by {
             self.file_misordered(FindingKind::Reordered, arrival, later, &[spot.lane]);

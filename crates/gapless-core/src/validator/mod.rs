@@ -32,6 +32,8 @@ use crate::{Dialect, Evidence, Finding, Op, Options, Position, Settings, Warning
 pub struct Validator {
     options: Options,
     settings: Settings,
+    /// Every config so far has ruled out an initial snapshot.
+    never_snapshots: bool,
     dialect: Dialect,
     tables: Tables,
     stream: Stream,
@@ -71,6 +73,8 @@ impl Validator {
         match evidence {
             Evidence::Config(settings) => {
                 self.tables.configure(&settings);
+                self.never_snapshots =
+                    settings.no_snapshot && (self.never_snapshots || self.records == 0);
                 self.settings = settings;
             }
             Evidence::Record(record) => self.handle_record(&record),
@@ -81,6 +85,9 @@ impl Validator {
             Evidence::Committed(position) => {
                 self.first_committed = self.first_committed.or(position);
                 self.committed = self.committed.max(position.unwrap_or_default());
+                // Unlike a live pipeline, a dump may be older than its config.
+                self.snapshots.none_initial_from =
+                    self.ledger.start().filter(|_| self.never_snapshots);
                 self.stream.ask(self.known_now());
             }
             Evidence::Topics(topics) => self.stream.answer(&topics),

@@ -349,8 +349,12 @@ impl Validator {
                 [place.clone()],
                 &[Basis::PartitionBounds],
             );
-            self.book
-                .name_missing(id, arrival.row, arrival.named(&self.tables));
+            self.book.name_missing(
+                id,
+                arrival.row,
+                arrival.stamp.floor.after(),
+                arrival.named(&self.tables),
+            );
         }
     }
 }

@@ -23,6 +23,7 @@ impl Validator {
             committed: self.committed,
             markers_through: self.stream.markers_through(),
             streaming,
+            streamed_position: self.stream.first_streamed.is_some(),
             has_offset: self.slots.saw_stored_offset,
             snapshot: initial.map(|initial| initial.position),
         }
@@ -121,13 +122,13 @@ impl Validator {
         self.settle_findings();
 
         let settled = self.ledger.settled_through();
-        let is_past_snapshot = known
-            .snapshot
-            .is_some_and(|position| known.committed > position && settled >= position);
-        // Until a change with a position has come, a later snapshot can still become the initial one.
+        let is_past_snapshot = known.snapshot.is_some_and(|position| {
+            known.committed > position
+                && settled >= position
+                && position == self.snapshots.earliest_initial
+        });
         if is_past_snapshot
-            && known.streaming
-            && self.stream.first_streamed.is_some()
+            && known.streamed_position
             && self.ledger.snapshot.is_settled(&self.snapshots)
         {
             self.snapshots.release();

@@ -86,13 +86,12 @@ impl Blind {
             if !keyed || matches!(row.op, Op::Read | Op::Truncate) {
                 let is_witnessed =
                     |commit| truth.witnessed.iter().any(|stretch| stretch.holds(commit));
-                let next = truth
-                    .commits
-                    .iter()
-                    .find(|commit| commit.at > told_at && is_witnessed(commit.lsn));
+                let next = history.changes.iter().find(|change| {
+                    change.committed_at > told_at && !change.left_out && is_witnessed(change.commit)
+                });
                 blind.stretches.push(Stretch {
                     from: Position::START,
-                    to: next.map_or(Position::END, |commit| commit.lsn),
+                    to: next.map_or(Position::END, |change| change.commit),
                 });
             }
         }

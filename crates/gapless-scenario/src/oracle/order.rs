@@ -160,36 +160,38 @@ impl Disorder {
         }
     }
 
-    /// A row that the snapshot lacks comes back if streaming replays its insert or update, but not its removal.
+    /// A row that the snapshot lacks comes back at an old version if streaming replays only some of its changes.
     fn note_revival(&mut self, history: &History, arrivals: &[Arrival]) {
         for (place, arrival) in arrivals.iter().enumerate() {
             let (Some(partner), Op::Create | Op::Update) = (arrival.change, arrival.row.op) else {
                 continue;
             };
-            let removes = |change: &Change| {
+            let of_row = |change: &Change| {
                 change.row.table == arrival.row.table
                     && !change.left_out
-                    && (change.row.op == Op::Truncate
-                        || (change.row.op, change.row.id) == (Op::Delete, arrival.row.id))
+                    && (change.row.op == Op::Truncate || change.row.id == arrival.row.id)
             };
-            let mut before_snapshot = history
+            let before_snapshot = history
                 .changes
                 .iter()
                 .enumerate()
-                .skip(partner)
+                .skip(partner + 1)
                 .take_while(|(_, change)| change.commit <= history.base);
-            let Some((change, removal)) = before_snapshot.find(|(_, change)| removes(change))
+            let Some((change, newest)) =
+                before_snapshot.filter(|(_, change)| of_row(change)).last()
             else {
                 continue;
             };
             let next = arrivals.get(place + 1);
-            if next.is_none_or(|next| next.change > Some(change) || !next.is_visible()) {
+            if next.is_none_or(|next| {
+                next.change > Some(change) || next.row.op == Op::Read || !next.is_visible()
+            }) {
                 self.suspects.extend([partner, change]);
             }
             if next.is_none()
                 && arrival.is_visible()
-                && removal.row.op == Op::Delete
-                && removal.duty == Duty::NotOwed
+                && newest.row.op == Op::Delete
+                && newest.duty == Duty::NotOwed
             {
                 self.damage.push(Damage {
                     kind: HarmKind::Stale,
@@ -221,6 +223,10 @@ impl Disorder {
                 && (abandoned || last.delivery.zombie || newest.change.is_some_and(skipped))
             {
                 self.suspect(&[last, newest]);
+            }
+            // A blocking snapshot's row may be newer than its position says.
+            if arrival.delivery.zombie && arrival.row.op == Op::Read {
+                self.suspect(&[arrival]);
             }
             last = arrival;
             if arrival.change > newest.change {

@@ -103,7 +103,11 @@ impl Trial<'_> {
         {
             let decidable = |index: &usize| {
                 let change = &self.history.changes[*index];
-                change.duty == Duty::Owed
+                (finding.tables.is_empty()
+                    || finding
+                        .tables
+                        .contains(&self.history.tables[change.row.table].name))
+                    && change.duty == Duty::Owed
                     && !self.blind.hides(change.commit)
                     && !self.named.contains(index)
             };
