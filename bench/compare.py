@@ -235,6 +235,31 @@ def job_shapes() -> None:
         )
 
 
+def job_watch() -> None:
+    result = measure(["target/release/examples/catch_up"], repeats=1).output
+    seconds = result["seconds"]
+    heading(
+        f"A backlog of {result['records']:,} records on the real stack",
+        "Program",
+        "Seconds",
+        "Records a second",
+        "Against the bare consumer",
+        "Against Debezium",
+    )
+    for name, title in (
+        ("debezium", "Debezium, writing it"),
+        ("bare", "A bare rdkafka consumer"),
+        ("watch", "`watch`"),
+        ("witnessed", "`watch` with its witness"),
+    ):
+        row(
+            title,
+            f"{seconds[name]:.1f}",
+            f"{result['records'] / seconds[name]:,.0f}",
+            *(f"{seconds[peer] / seconds[name]:.2f}" for peer in ("bare", "debezium")),
+        )
+
+
 def job_run() -> None:
     heading("`run` on one core", "Scenario", "Seconds", "Times real time")
     for title, files in (
@@ -266,6 +291,7 @@ JOBS = {
     "check": job_check,
     "memory": job_memory,
     "shapes": job_shapes,
+    "watch": job_watch,
     "run": job_run,
     "fuzz": job_fuzz,
 }

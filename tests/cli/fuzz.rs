@@ -35,6 +35,28 @@ fn fuzz(arguments: &str) -> (i32, Value) {
 }
 
 #[test]
+fn a_fixed_slice_breaks_no_rule_and_fires_every_fault() {
+    let (code, report) = fuzz("--runs 1000");
+    assert_eq!((code, &report["failures"]), (0, &0.into()), "{report:#}");
+    assert!(
+        (200..800).contains(&report["runs_with_loss"].as_u64().unwrap()),
+        "{report:#}"
+    );
+    for kind in gapless_scenario::FaultKind::ALL {
+        assert!(
+            report["faults"][kind.to_string()].as_u64() > Some(0),
+            "{kind} never fired"
+        );
+    }
+}
+
+#[test]
+fn every_bug_that_fuzzing_found_stays_fixed() {
+    let outcome = gapless(["run", "tests/scenarios/found"]);
+    assert_eq!(outcome.code, 0, "{}{}", outcome.stdout, outcome.stderr);
+}
+
+#[test]
 fn shards_split_the_runs() {
     let runs = |arguments: &str| {
         let (_, report) = fuzz(&format!(

@@ -3,6 +3,7 @@
 mod certify;
 mod check;
 mod dense;
+mod docs;
 mod fuzz;
 mod properties;
 mod rehearsal;

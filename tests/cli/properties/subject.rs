@@ -6,6 +6,8 @@ use std::sync::LazyLock;
 
 use gapless_core::{Body, Change, Evidence, Op, Options, Record, Report, SourceLine, Validator};
 use gapless_debezium::{Decoder, SourceLog, read_raw_dump};
+use gapless_scenario::Scenario;
+use gapless_sim::{Keep, play};
 
 use crate::support::captures;
 
@@ -17,12 +19,23 @@ pub struct Pipeline {
     is_healthy: bool,
 }
 
+/// Faults, and whether the stream is whole after them.
+const SIMULATED: [(&str, bool); 6] = [
+    ("idle-table", true),
+    ("connector-crash", true),
+    ("producer-retry", true),
+    ("offset-ahead", false),
+    ("record-dropped", false),
+    ("slot-advanced", false),
+];
+
 static PIPELINES: LazyLock<Vec<Pipeline>> = LazyLock::new(|| {
     let with_source = captures()
         .into_iter()
         .filter(|(_, expected)| expected["with_source"].is_string());
     with_source
         .map(|(folder, expected)| Pipeline::read(&folder, expected["with_source"] == "complete"))
+        .chain(SIMULATED.map(Pipeline::simulate))
         .collect()
 });
 
@@ -56,6 +69,26 @@ impl Pipeline {
                 .unwrap()
                 .map(Result::unwrap)
                 .collect(),
+            is_healthy,
+        }
+    }
+
+    fn simulate((fault, is_healthy): (&str, bool)) -> Self {
+        let text = format!(
+            "{}\n[[fault]]\nkind = \"{fault}\"\nat = \"6s\"",
+            include_str!("simulated.toml")
+        );
+        let outcome = play(&Scenario::parse(&text, fault).unwrap(), Keep::Artifacts).unwrap();
+        assert_eq!(outcome.judgement.has_loss(), !is_healthy, "{fault}");
+        let (artifacts, mut decoder) = (outcome.artifacts.unwrap(), Decoder::new(None));
+        Self {
+            name: format!("simulated {fault}"),
+            records: artifacts
+                .dump
+                .iter()
+                .map(|raw| decoder.decode(raw))
+                .collect(),
+            source: artifacts.source_log,
             is_healthy,
         }
     }

@@ -72,23 +72,26 @@ fn only_committed_records_count_and_a_replaced_tail_is_noticed() -> Result<()> {
     );
     drop(watch);
 
+    let delete = || {
+        let command = format!(
+            "/opt/kafka/bin/kafka-topics.sh --bootstrap-server kafka:19092 --delete --topic {topic}"
+        );
+        rig.stack
+            .exec(Server::Kafka, &command.split(' ').collect::<Vec<_>>())
+    };
     // The new topic is longer than the old one, so its bounds alone show nothing.
-    rig.stack.exec(
-        Server::Kafka,
-        &[
-            "/opt/kafka/bin/kafka-topics.sh",
-            "--bootstrap-server",
-            "kafka:19092",
-            "--delete",
-            "--topic",
-            topic,
-        ],
-    )?;
+    delete()?;
     write(&[true; 6])?;
     let watch = watch_stream_alone(&rig, &[])?;
+    let before = watch.until("the truncation", |status| {
+        has_kind(&status["findings"], "truncated") && status["ops"]["c"] == 8
+    })?;
+
+    // A topic that stays deleted takes its records out of the proof too.
+    delete()?;
     watch
-        .until("the truncation", |status| {
-            has_kind(&status["findings"], "truncated") && status["ops"]["c"] == 8
+        .until("the finding to grow", |status| {
+            status["findings"][0]["to"].as_u64() > before["findings"][0]["to"].as_u64()
         })
         .map(drop)
 }

@@ -243,3 +243,54 @@ fn an_unpublished_table_is_seen_and_its_updates_still_work() -> Result<()> {
     );
     Ok(())
 }
+
+#[test]
+#[ignore = "needs Docker"]
+fn setup_publishes_nothing_that_would_make_an_update_fail_and_finds_its_own_tables() -> Result<()> {
+    let settings = [
+        ("table.include.list", "public.parent,public.log"),
+        ("publish.via.partition.root", "true"),
+    ];
+    let rig = Rig::new(shared_stack()?, "inherited", &settings)?;
+    rig.sql(&["CREATE SCHEMA ops;
+         CREATE TABLE parent (id int PRIMARY KEY); CREATE TABLE child () INHERITS (parent);
+         CREATE TABLE log (day int) PARTITION BY LIST (day);
+         CREATE TABLE log_1 PARTITION OF log FOR VALUES IN (1); ALTER TABLE log_1 REPLICA IDENTITY FULL"])?;
+    rig.run(&["setup", "--apply", "--schema", "ops"], 0)?;
+    rig.sql(&[
+        "INSERT INTO child VALUES (1); UPDATE child SET id = 2",
+        "CREATE TABLE log_2 PARTITION OF log FOR VALUES IN (2); INSERT INTO log VALUES (2); DELETE FROM log",
+    ])?;
+    let in_ops = "SELECT count(*) FROM pg_tables WHERE schemaname = 'ops'";
+    assert_eq!(rig.number(in_ops)?, 2);
+    rig.run(&["setup", "--remove", "--apply"], 0)?;
+    assert_eq!(rig.number(in_ops)?, 0);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_partition_that_is_gone_before_its_changes_are_read_leaves_its_table_unproven() -> Result<()> {
+    let settings = [
+        ("table.include.list", "public.whole"),
+        ("publish.via.partition.root", "true"),
+    ];
+    let rig = Rig::new(shared_stack()?, "detached", &settings)?;
+    rig.sql(&[
+        "CREATE TABLE whole (id int PRIMARY KEY) PARTITION BY HASH (id);
+         CREATE TABLE part PARTITION OF whole FOR VALUES WITH (MODULUS 1, REMAINDER 0)",
+    ])?;
+    rig.run(&["setup", "--apply"], 0)?;
+    rig.gate(0)?;
+    rig.lose(&["INSERT INTO whole VALUES (1)", "DROP TABLE part"])?;
+    let output = rig.command(&["gate", "--timeout", "100s"]).output()?;
+    let sign_off: serde_json::Value = serde_json::from_slice(&output.stdout)?;
+    assert!(
+        !output.status.success()
+            && sign_off["findings"]
+                .to_string()
+                .contains("public.part was detached or dropped"),
+        "{sign_off}"
+    );
+    Ok(())
+}

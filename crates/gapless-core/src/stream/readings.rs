@@ -23,8 +23,8 @@ pub struct Known {
     pub streaming: bool,
     /// One with a position had, as opposed to an outbox event. Until then, a later snapshot can become the initial one.
     pub streamed_position: bool,
-    /// The connector had stored an offset, so no attempt at the initial snapshot was left.
-    pub has_offset: bool,
+    /// The connector had stored an offset or sent a heartbeat, so it was not waiting to take its snapshot.
+    pub past_snapshot: bool,
     /// The position of the initial snapshot, if it had finished.
     pub snapshot: Option<Position>,
 }

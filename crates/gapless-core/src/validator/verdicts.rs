@@ -24,7 +24,7 @@ impl Validator {
             markers_through: self.stream.markers_through(),
             streaming,
             streamed_position: self.stream.first_streamed.is_some(),
-            has_offset: self.slots.saw_stored_offset,
+            past_snapshot: self.slots.saw_stored_offset || self.heartbeats > 0,
             snapshot: initial.map(|initial| initial.position),
         }
     }
@@ -45,7 +45,7 @@ impl Validator {
         // A slot that is replaced before the snapshot moves too, and loses nothing.
         let awaits_snapshot = joined.is_none()
             && !self.settings.no_snapshot
-            && !known.has_offset
+            && !known.past_snapshot
             && !self.ledger.has_events();
         let has_moved = known.streaming
             || (!awaits_snapshot

@@ -2,7 +2,7 @@
 
 use gapless_core::*;
 
-use crate::story::{Story, commit, key, updates};
+use crate::story::{Story, TABLE, commit, key, updates};
 
 fn live() -> Story {
     let mut story = Story::plain();
@@ -209,5 +209,74 @@ fn a_slot_warns_before_it_falls_off_the_log_and_remembers_a_jump() {
     assert_eq!(
         read(SlotState::Missing, 0, 0),
         [WarningKind::SlotDropped, WarningKind::SlotJumped]
+    );
+}
+
+#[test]
+fn a_changed_config_reaches_tables_that_are_already_known() {
+    let excluded = TableFilter {
+        exclude: vec![TABLE.into()],
+        ..TableFilter::default()
+    };
+    let mut story = Story::witnessed(
+        Settings {
+            tables: excluded,
+            ..Settings::default()
+        },
+        Options::default(),
+    );
+    story.tell(Evidence::Config(Settings::default()));
+    story.update([1, 2]);
+    story.send([1]);
+    assert_eq!(story.verdict(), "gap; missing-changes 1");
+}
+
+#[test]
+fn a_table_is_unproven_for_just_as_long_as_the_witness_is_blind_to_it() {
+    let mut story = live();
+    let mut restate = |lsn, blind: &[&str]| {
+        story.tell(Evidence::Source(SourceLine::Progress { lsn }));
+        let blind = blind
+            .iter()
+            .map(|&table| (table.into(), "it is unlogged".into()))
+            .collect();
+        story.tell(Evidence::Source(SourceLine::Start {
+            lsn,
+            rows: [(TABLE.into(), None)].into(),
+            blind,
+        }));
+        story
+            .validator
+            .findings()
+            .iter()
+            .map(|finding| (finding.from, finding.to))
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(
+        restate(Position(1010), &[TABLE]),
+        [(Position(1010), Position::END)]
+    );
+    assert_eq!(
+        restate(Position(1020), &[]),
+        [(Position(1010), Position(1020))]
+    );
+}
+
+#[test]
+fn the_gate_waits_for_the_snapshot_of_an_idle_source() {
+    let mut story = Story::new(Settings::default(), Options::default());
+    let gate = Gate {
+        from: None,
+        through: Position(1000),
+    };
+    story.start_witness(Position(1000), Some(1));
+    story.poll(None);
+    assert!(!gate.is_reached(&story.validator.report()));
+    story.snapshot();
+    story.poll(None);
+    let report = story.validator.report();
+    assert_eq!(
+        (gate.is_reached(&report), gate.decide(&report).verdict),
+        (true, Verdict::Complete)
     );
 }

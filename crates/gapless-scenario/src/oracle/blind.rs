@@ -68,7 +68,8 @@ impl Blind {
                 to: last.unwrap_or(history.base),
             });
         }
-        // A discarded record without a key of its own cannot be traced back, so all that was proven is in doubt.
+        // A discarded record that has no key of its own, or that the snapshot may hold, cannot be traced back,
+        // so all that was proven is in doubt.
         for delivery in &truth.deliveries {
             let (
                 Fate::Truncated {
@@ -83,7 +84,11 @@ impl Blind {
                 history.tables[row.table].kind,
                 TableKind::Keyed | TableKind::Heartbeat
             );
-            if !keyed || matches!(row.op, Op::Read | Op::Truncate) {
+            let may_be_replay = history
+                .change_of(row)
+                .and_then(|change| history.changes[change].lsn)
+                .is_some_and(|lsn| lsn < history.base);
+            if !keyed || may_be_replay || matches!(row.op, Op::Read | Op::Truncate) {
                 let is_witnessed =
                     |commit| truth.witnessed.iter().any(|stretch| stretch.holds(commit));
                 let next = history.changes.iter().find(|change| {
@@ -93,6 +98,19 @@ impl Blind {
                     from: Position::START,
                     to: next.map_or(Position::END, |change| change.commit),
                 });
+            }
+        }
+        // A row without a key may have been read and forgotten before a new witness told of it.
+        for change in history
+            .changes
+            .iter()
+            .filter(|change| history.tables[change.row.table].kind == TableKind::Keyless)
+        {
+            let straddles = |witnessed: &Stretch| {
+                change.lsn <= Some(witnessed.from) && witnessed.holds(change.commit)
+            };
+            if truth.witnessed.iter().skip(1).any(straddles) {
+                blind.stretches.push(change.span);
             }
         }
         // No barrier stands behind a loss that the connector has not committed past.
@@ -133,7 +151,7 @@ impl Blind {
                 .and_then(|row| history.change_of(row));
             let span = streamed.map(|change| history.changes[change].span);
             if is_destroyed(delivery) {
-                self.snapshot |= delivery.snapshot.is_some() || previous == Position::START;
+                self.snapshot |= delivery.snapshot.is_some() || previous <= history.base;
                 open.get_or_insert(Stretch {
                     from: previous,
                     to: previous,

@@ -263,6 +263,7 @@ impl<'a> History<'a> {
                 Duty::Owed
             } else if (removes && removed.next().is_some())
                 || base_is_unseen
+                || self.initial_is_hidden
                 || change.commit > may_be_base
                 || self.tables[table].kind == TableKind::Outbox
             {

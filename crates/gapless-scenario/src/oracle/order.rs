@@ -184,7 +184,10 @@ impl Disorder {
             };
             let next = arrivals.get(place + 1);
             if next.is_none_or(|next| {
-                next.change > Some(change) || next.row.op == Op::Read || !next.is_visible()
+                next.change > Some(change)
+                    || next.row.op == Op::Read
+                    || next.delivery.zombie
+                    || !next.is_visible()
             }) {
                 self.suspects.extend([partner, change]);
             }

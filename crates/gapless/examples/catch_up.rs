@@ -1,0 +1,207 @@
+//! The benchmark's `watch` job. It needs Docker, and prints JSON.
+//!
+//! Debezium works off a backlog, and then a bare consumer and a watcher each read what it wrote.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use gapless_core::{Op, Verdict};
+use gapless_debezium::ConnectorConfig;
+use gapless_lab::{Server, Stack, StackOptions, wait_until};
+use gapless_live::{Database, KafkaSettings, Pipeline, Status, WatchOptions, Watcher};
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaError;
+use rdkafka::{Message, Offset, TopicPartitionList};
+use serde_json::json;
+
+const NAME: &str = "backlog";
+const TRANSACTIONS: u64 = 200_000;
+/// With BEGIN and END, a transaction is ten records.
+const ROWS_EACH: u64 = 8;
+/// Those of `stack/shop.sql`.
+const SNAPSHOT_ROWS: u64 = 74;
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+fn main() -> Result<()> {
+    let stack = Stack::start(&StackOptions::default())?;
+    let mut properties = stack.create_shop(NAME)?;
+    properties.insert("topic.creation.default.partitions".into(), "3".into());
+    properties.insert(
+        "topic.creation.default.replication.factor".into(),
+        "1".into(),
+    );
+    let alone = Pipeline {
+        config: ConnectorConfig::from_map(properties.clone())?,
+        connector: None,
+        kafka: KafkaSettings::new(&stack.bootstrap_servers()),
+        database: None,
+        topics: Vec::new(),
+    };
+    let witnessed = Pipeline {
+        database: Some(Database::new(&stack.database_url(NAME))),
+        ..alone.clone()
+    };
+    let folder = tempfile::tempdir()?;
+    let state = |name| folder.path().join(name);
+
+    watch_until(&witnessed, &state("witnessed"), |_| true)?;
+    stack.connect().register(NAME, &properties)?;
+    watch_until(&witnessed, &state("witnessed"), |status| {
+        status.report.ops.get(&Op::Read) == Some(&SNAPSHOT_ROWS)
+    })?;
+    let began_ms = stream_backlog(&stack)?;
+    // The worker's idle threads would otherwise share the cores.
+    stack.stop(Server::Connect)?;
+
+    let is_done = |status: &Status| {
+        status.report.ops.get(&Op::Create) >= Some(&(TRANSACTIONS * ROWS_EACH))
+            && status.vitals.lag_records == 0
+            && status.report.progress.waiting == 0
+    };
+    read_bare(&stack, began_ms)?;
+    let (mut bare, mut watched) = (Vec::new(), Vec::new());
+    for name in ["first", "second", "third"] {
+        bare.push(read_bare(&stack, began_ms)?);
+        watched.push(watch_until(&alone, &state(name), is_done)?);
+    }
+    bare.sort_by(|one, other| one.seconds.total_cmp(&other.seconds));
+    watched.sort_by(f64::total_cmp);
+    let proven = watch_until(&witnessed, &state("witnessed"), |status| {
+        is_done(status) && status.report.verdict == Verdict::Complete
+    })?;
+    let seconds = json!({"debezium": bare[1].written_over_seconds, "bare": bare[1].seconds, "watch": watched[1], "witnessed": proven});
+    println!(
+        "{}",
+        json!({"records": bare[1].records, "seconds": seconds})
+    );
+    Ok(())
+}
+
+/// Commits the backlog while the connector is stopped, and has it sent. Returns the time before which none was.
+fn stream_backlog(stack: &Stack) -> Result<i64> {
+    let (connect, mut session) = (stack.connect(), stack.database(NAME)?);
+    wait_until("a stored offset", || Ok(connect.offset(NAME)?.is_some()))?;
+    connect.stop(NAME)?;
+    session.batch_execute("SET synchronous_commit = off")?;
+    session.batch_execute(&format!(
+        "DO $$ BEGIN FOR sale IN 1..{TRANSACTIONS} LOOP
+             INSERT INTO orders (customer, total_cents) SELECT 1, sale + n FROM generate_series(1, {ROWS_EACH}) n; COMMIT;
+         END LOOP; END $$"
+    ))?;
+    let now = "SELECT (extract(epoch FROM now()) * 1000)::bigint";
+    let began_ms = session.query_one(now, &[])?.get(0);
+    connect.resume(NAME)?;
+    let consumer = consumer(stack)?;
+    let mut written = 0;
+    while written < TRANSACTIONS * (ROWS_EACH + 2) {
+        let before = written;
+        wait_until("Debezium to send more", || {
+            std::thread::sleep(Duration::from_secs(1));
+            let ends = partitions(&consumer, Offset::End)?;
+            let ends = consumer.offsets_for_times(ends, TIMEOUT)?;
+            written = ends
+                .elements()
+                .iter()
+                .filter_map(|end| end.offset().to_raw())
+                .sum::<i64>()
+                .try_into()?;
+            Ok(written > before)
+        })?;
+    }
+    // The count above includes the snapshot, so a few records may still be on their way.
+    std::thread::sleep(Duration::from_secs(3));
+    Ok(began_ms)
+}
+
+/// The seconds from a watcher's start until its status says `is_done`.
+fn watch_until(
+    pipeline: &Pipeline,
+    state: &Path,
+    is_done: impl Fn(&Status) -> bool,
+) -> Result<f64> {
+    let options = WatchOptions {
+        lasting: pipeline.database.is_some(),
+        ..WatchOptions::new(state)
+    };
+    let began = Instant::now();
+    let watcher = Watcher::start(pipeline.clone(), options, |_| {})?;
+    while !watcher.has_failed() && !is_done(&watcher.status()) {
+        ensure!(
+            began.elapsed() < Duration::from_secs(300),
+            "the watcher never caught up"
+        );
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    let seconds = began.elapsed().as_secs_f64();
+    ensure!(
+        watcher.stop()?.report.verdict != Verdict::Gap,
+        "the watcher reports a gap"
+    );
+    Ok(seconds)
+}
+
+/// It has the watcher's fetch settings, as the library's defaults would make it slower.
+fn consumer(stack: &Stack) -> Result<BaseConsumer> {
+    let mut config = stack.broker().client_config().clone();
+    config
+        .set("group.id", "gapless-bare-consumer")
+        .set("enable.auto.commit", "false")
+        .set("enable.partition.eof", "true")
+        .set("fetch.queue.backoff.ms", "10")
+        .set("fetch.wait.max.ms", "100");
+    Ok(config.create()?)
+}
+
+fn partitions(consumer: &BaseConsumer, offset: Offset) -> Result<TopicPartitionList> {
+    let (metadata, mut list) = (
+        consumer.fetch_metadata(None, TIMEOUT)?,
+        TopicPartitionList::new(),
+    );
+    for topic in metadata
+        .topics()
+        .iter()
+        .filter(|topic| topic.name().starts_with(NAME))
+    {
+        for partition in topic.partitions() {
+            list.add_partition_offset(topic.name(), partition.id(), offset)?;
+        }
+    }
+    Ok(list)
+}
+
+struct BareRead {
+    records: u64,
+    seconds: f64,
+    /// From the backlog's first record to its last.
+    written_over_seconds: f64,
+}
+
+fn read_bare(stack: &Stack, backlog_began_ms: i64) -> Result<BareRead> {
+    let (began, consumer) = (Instant::now(), consumer(stack)?);
+    let list = partitions(&consumer, Offset::Beginning)?;
+    consumer.assign(&list)?;
+    let (mut records, mut unfinished) = (0, list.count());
+    let (mut first_ms, mut last_ms) = (i64::MAX, 0);
+    while unfinished > 0 {
+        match consumer.poll(TIMEOUT) {
+            Some(Err(KafkaError::PartitionEOF(_))) => unfinished -= 1,
+            Some(message) => {
+                let sent_ms = message?
+                    .timestamp()
+                    .to_millis()
+                    .context("a record has no time")?;
+                records += 1;
+                if sent_ms >= backlog_began_ms {
+                    (first_ms, last_ms) = (first_ms.min(sent_ms), last_ms.max(sent_ms));
+                }
+            }
+            None => bail!("the broker sends nothing"),
+        }
+    }
+    Ok(BareRead {
+        records,
+        seconds: began.elapsed().as_secs_f64(),
+        written_over_seconds: (last_ms - first_ms) as f64 / 1000.0,
+    })
+}
