@@ -52,8 +52,16 @@ fn a_fixed_slice_breaks_no_rule_and_fires_every_fault() {
 
 #[test]
 fn every_bug_that_fuzzing_found_stays_fixed() {
-    let outcome = gapless(["run", "tests/scenarios/found"]);
-    assert_eq!(outcome.code, 0, "{}{}", outcome.stdout, outcome.stderr);
+    let report = gapless(["run", "tests/scenarios/found", "--format", "json"]).json();
+    for played in report["scenarios"].as_array().unwrap() {
+        // The fuzzer holds a run to the four rules alone: a fault that waits in vain still shapes it.
+        let mut violations = played["violations"].as_array().unwrap().iter();
+        assert!(
+            violations
+                .all(|violation| violation["expected"].as_str().unwrap().ends_with("` fires")),
+            "{played:#}"
+        );
+    }
 }
 
 #[test]

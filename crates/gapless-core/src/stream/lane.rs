@@ -196,6 +196,7 @@ impl Lane {
     /// Takes back what the partition had passed, after the broker discarded its tail.
     pub fn rewind(&mut self, offset: u64, position: Position) {
         self.next_offset = offset;
+        self.unnamed_until = self.unnamed_until.min(offset);
         self.passed = Passed {
             position,
             source_index: 0,

@@ -185,11 +185,16 @@ impl<'a> History<'a> {
             }
         }
         // A snapshot of empty tables sends nothing, so nothing shows where it stood.
+        // A re-read that follows one looks like the initial snapshot.
+        let base_is_unseen = self.initial.is_none_or(|initial| !left_a_trace[initial]);
         let unseen = truth
             .snapshots
             .iter()
             .zip(&left_a_trace)
-            .filter(|(snapshot, seen)| !**seen && snapshot.only_table.is_none());
+            .filter(|(snapshot, seen)| match snapshot.only_table {
+                None => !**seen,
+                Some(_) => self.initial.is_some() && base_is_unseen,
+            });
         let first_streamed = self
             .changes
             .iter()
@@ -199,7 +204,6 @@ impl<'a> History<'a> {
             .map(|(snapshot, _)| snapshot.position)
             .filter(|position| *position < first_streamed)
             .max();
-        let base_is_unseen = self.initial.is_none_or(|initial| !left_a_trace[initial]);
         // Until the connector gives a first sign, nothing then shows that it had started.
         let first_settled = truth
             .settled
@@ -265,6 +269,7 @@ impl<'a> History<'a> {
                 || base_is_unseen
                 || self.initial_is_hidden
                 || change.commit > may_be_base
+                || may_be_initial.is_some_and(|snapshot| !left_a_trace[snapshot])
                 || self.tables[table].kind == TableKind::Outbox
             {
                 Duty::Doubtful
