@@ -29,5 +29,5 @@ pub use decode::{Decoder, LACKS_OP};
 pub use dump::{DumpSummary, read_dump, read_raw_dump};
 pub use input::{InputError, MAX_RECORD_BYTES, write_line};
 pub use json::MAX_DEPTH;
-pub use raw::RawRecord;
+pub use raw::{RawRecord, RecordView};
 pub use source_log::SourceLog;

@@ -28,11 +28,11 @@ pub struct RawRecord {
     pub value: Option<Bytes>,
 }
 
-pub(crate) type Header<'a> = (Cow<'a, [u8]>, Option<Cow<'a, [u8]>>);
+pub type Header<'a> = (Cow<'a, [u8]>, Option<Cow<'a, [u8]>>);
 
-/// A record whose bytes are borrowed, from a [`RawRecord`] or from a line of a dump.
+/// A record whose bytes are borrowed: from a [`RawRecord`], a line of a dump, or a consumer.
 #[derive(Default)]
-pub(crate) struct RecordView<'a> {
+pub struct RecordView<'a> {
     pub topic: Option<Cow<'a, [u8]>>,
     pub partition: Option<u32>,
     pub offset: Option<u64>,
@@ -74,7 +74,7 @@ impl RecordView<'_> {
 }
 
 impl RawRecord {
-    pub(crate) fn view(&self) -> RecordView<'_> {
+    pub fn view(&self) -> RecordView<'_> {
         RecordView {
             topic: self.topic.as_ref().map(|topic| topic.as_bytes().into()),
             partition: self.partition,

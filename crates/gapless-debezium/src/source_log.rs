@@ -7,17 +7,18 @@ use gapless_core::{Key, Op, Position, SourceLine};
 
 use crate::decode::Names;
 use crate::dump::chunks::{Chunk, Chunker, is_status_line};
+use crate::dump::parallel::InOrder;
 use crate::input::{self, InputError};
 use crate::json::{Cursor, Json, JsonError};
 
 /// The lines of a source log, read as they are asked for. The first error ends it.
 pub struct SourceLog {
     path: PathBuf,
-    chunker: Chunker,
-    chunk: Chunk,
-    names: Names,
-    /// The chunk's lines with their numbers, last first.
-    ready: Vec<(u64, Result<SourceLine, String>)>,
+    chunks: InOrder<Parsed>,
+    /// The present chunk's lines.
+    ready: std::vec::IntoIter<(u64, Result<SourceLine, String>)>,
+    /// The lines before the present chunk, and those up to its end.
+    lines_before: u64,
     lines_read: u64,
     line: u64,
     has_failed: bool,
@@ -27,12 +28,12 @@ pub struct SourceLog {
 impl SourceLog {
     /// It may be compressed, and `-` is standard input.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, InputError> {
+        let (chunker, mut names) = (Chunker::new(input::open(path.as_ref())?), Names::default());
         Ok(Self {
-            chunker: Chunker::new(input::open(path.as_ref())?),
+            chunks: InOrder::start(chunker, move |chunk| Parsed::new(chunk, &mut names)),
             path: path.as_ref().into(),
-            chunk: Chunk::default(),
-            names: Names::default(),
-            ready: Vec::new(),
+            ready: Vec::new().into_iter(),
+            lines_before: 0,
             lines_read: 0,
             line: 0,
             has_failed: false,
@@ -55,34 +56,47 @@ impl SourceLog {
     }
 
     fn refill(&mut self) -> Result<(), InputError> {
-        while self.ready.is_empty() {
-            let filled = self.chunker.next(&mut self.chunk);
-            if !filled
-                .map_err(|error| InputError::new(&self.path, Some(self.lines_read + 1), error))?
-            {
-                break;
-            }
-            let first_line = self.lines_read + 1;
-            self.lines_read += self.chunk.pieces(|piece| {
-                let line = first_line + piece.line;
-                match Members::read(piece.text) {
-                    Ok(members) => self
-                        .ready
-                        .push((line, members.convert(piece.text, &mut self.names))),
-                    Err(_) if is_status_line(piece.text) => {}
-                    Err(JsonError::CutOff) if piece.is_unterminated => {
-                        self.cut_off = Some(InputError::new(
-                            &self.path,
-                            Some(line),
-                            "the last line is cut off, and was left out",
-                        ));
-                    }
-                    Err(error) => self.ready.push((line, Err(format!("this line {error}")))),
-                }
+        while self.ready.len() == 0
+            && let Some(parsed) = self.chunks.next()
+        {
+            let at = |line| Some(self.lines_read + 1 + line);
+            let parsed = parsed.map_err(|error| InputError::new(&self.path, at(0), error))?;
+            self.cut_off = parsed.cut_off.map(|line| {
+                InputError::new(
+                    &self.path,
+                    at(line),
+                    "the last line is cut off, and was left out",
+                )
             });
-            self.ready.reverse();
+            (self.ready, self.lines_before) = (parsed.lines.into_iter(), self.lines_read);
+            self.lines_read += parsed.line_ends;
         }
         Ok(())
+    }
+}
+
+/// One chunk's lines, each with the number of lines before it in the chunk.
+#[derive(Default)]
+struct Parsed {
+    lines: Vec<(u64, Result<SourceLine, String>)>,
+    line_ends: u64,
+    cut_off: Option<u64>,
+}
+
+impl Parsed {
+    fn new(chunk: &Chunk, names: &mut Names) -> Self {
+        let mut parsed = Self::default();
+        parsed.line_ends = chunk.pieces(|piece| match Members::read(piece.text) {
+            Ok(members) => parsed
+                .lines
+                .push((piece.line, members.convert(piece.text, names))),
+            Err(_) if is_status_line(piece.text) => {}
+            Err(JsonError::CutOff) if piece.is_unterminated => parsed.cut_off = Some(piece.line),
+            Err(error) => parsed
+                .lines
+                .push((piece.line, Err(format!("this line {error}")))),
+        });
+        parsed
     }
 }
 
@@ -95,8 +109,8 @@ impl Iterator for SourceLog {
         }
         let result = match self.refill() {
             Ok(()) => {
-                let (line, result) = self.ready.pop()?;
-                self.line = line;
+                let (line, result) = self.ready.next()?;
+                self.line = self.lines_before + 1 + line;
                 result.map_err(|message| self.error(message))
             }
             Err(error) => Err(error),

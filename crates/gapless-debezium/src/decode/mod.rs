@@ -65,8 +65,8 @@ impl Decoder {
     }
 
     /// As [`decode`](Self::decode), but a registry outage is an error, after which the record can be tried again.
-    pub fn try_decode(&mut self, raw: &RawRecord) -> Result<Record, RegistryUnavailable> {
-        self.decode_view(&raw.view())
+    pub fn try_decode(&mut self, view: &RecordView<'_>) -> Result<Record, RegistryUnavailable> {
+        self.decode_view(view)
     }
 
     #[inline(always)]

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use bytes::Bytes;
 use crossbeam_channel::{Receiver, Sender};
 use gapless_core::{Evidence, Name, TopicBounds};
-use gapless_debezium::{Decoder, RawRecord};
+use gapless_debezium::{Decoder, RecordView};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::message::{BorrowedMessage, Headers};
@@ -270,19 +270,19 @@ impl Reader {
             .headers()
             .into_iter()
             .flat_map(|headers| headers.iter());
-        let raw = RawRecord {
-            topic: Some(topic.clone()),
+        let view = RecordView {
+            topic: Some(message.topic().as_bytes().into()),
             partition: Some(partition as u32),
             offset: Some(offset),
             timestamp_ms: message.timestamp().to_millis(),
             headers: headers
-                .map(|header| (header.key.into(), header.value.map(Bytes::copy_from_slice)))
+                .map(|header| (header.key.as_bytes().into(), header.value.map(Into::into)))
                 .collect(),
-            key: message.key().map(Bytes::copy_from_slice),
-            key_omitted: false,
-            value: message.payload().map(Bytes::copy_from_slice),
+            key: message.key(),
+            value: message.payload(),
+            ..RecordView::default()
         };
-        let mut decoded = self.decoder.try_decode(&raw).ok();
+        let mut decoded = self.decoder.try_decode(&view).ok();
         let record = loop {
             if let Some(record) = decoded {
                 break record;
@@ -291,7 +291,7 @@ impl Reader {
             anyhow::ensure!(stop.sleep(RETRY_PAUSE), "the watcher has stopped");
             decoded = problems.note(
                 "the schema registry",
-                self.decoder.try_decode(&raw).map_err(anyhow::Error::from),
+                self.decoder.try_decode(&view).map_err(anyhow::Error::from),
             );
         };
         if record
@@ -305,10 +305,12 @@ impl Reader {
             self.fetched.evidence.push(Evidence::Record(record));
         }
         if self.notification_topic.as_ref() == Some(&topic) {
-            self.fetched.notifications.extend(raw.value);
+            self.fetched
+                .notifications
+                .extend(view.value.map(Bytes::copy_from_slice));
         }
         self.update(&topic, partition, |cursor| {
-            let newest_ms = cursor.newest_ms.max(raw.timestamp_ms.unwrap_or_default());
+            let newest_ms = cursor.newest_ms.max(view.timestamp_ms.unwrap_or_default());
             *cursor = Cursor {
                 next_offset: offset + 1,
                 last_record: Some(offset),
