@@ -1,6 +1,6 @@
 //! The heartbeat table's counter: a jump shows a skipped stretch, even while every other table is idle.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
@@ -8,11 +8,12 @@ use crate::arrival::Arrival;
 use crate::judging::Judging;
 use crate::stream::LaneId;
 use crate::tables::{RowId, TableId};
-use crate::{Basis, Finding, FindingKind, Op, Position, Verdict};
+use crate::{Basis, Finding, FindingKind, Op, Position, Resolution, Verdict};
 
 /// A heartbeat table has a row for each connector. One that grows is no counter.
 const MOST_COUNTERS: usize = 256;
 const MOST_JUMPS: usize = 10_000;
+const MOST_FILED: usize = 16;
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Jump {
@@ -32,6 +33,8 @@ pub struct Beats {
     steps_of_one: u64,
     jumps_seen: u64,
     jumps: Vec<Jump>,
+    /// The latest jumps that were filed, with their findings, in case a replaced task's beats still come.
+    filed: VecDeque<(u64, Jump)>,
 }
 
 impl Beats {
@@ -47,6 +50,7 @@ impl Beats {
             if let Some(jump) = self
                 .jumps
                 .iter_mut()
+                .chain(self.filed.iter_mut().map(|(_, jump)| jump))
                 .find(inside)
                 .filter(|_| arrival.op == Op::Update)
             {
@@ -89,6 +93,12 @@ impl Beats {
         if !judging.settings.beat_counter && self.steps_of_one <= self.jumps_seen {
             return;
         }
+        self.filed.retain(|&(id, ref jump)| {
+            if jump.absent == 0 {
+                judging.book.edit(id).resolution = Some(Resolution::Withdrawn);
+            }
+            jump.absent > 0
+        });
         self.jumps.retain(|jump| {
             if !judging.has_drained_since(jump.reading) {
                 return true;
@@ -103,12 +113,14 @@ impl Beats {
                     "The counter in {} jumps from {} to {}, so the stream skips a stretch of the log.",
                     table.name, jump.beats.0, jump.beats.1
                 );
-                judging.book.file(Finding {
+                let id = judging.book.file(Finding {
                     partitions: vec![judging.stream.place(jump.lane)],
                     missing_rows: [(table.name.clone(), jump.absent)].into(),
                     evidence: vec![Basis::BeatCounter],
                     ..Finding::new(Verdict::Gap, FindingKind::SkippedRange, jump.from, jump.to, summary)
                 });
+                self.filed.truncate(MOST_FILED - 1);
+                self.filed.push_front((id, jump.clone()));
             }
             false
         });

@@ -132,7 +132,12 @@ impl Validator {
             reading,
             may_be_hidden: lane.may_hide(lsn, floor.after()),
         };
+        let was_stale = lane.history.stale.contains_key(&arrival.row);
         let outcome = lane.history.observe(&mut arrival, change, &context);
+        if was_stale && outcome.novelty != Novelty::First {
+            // Without this repeat, the key would stand at an old version.
+            lane.unnamed_until = lane.next_offset;
+        }
         lane.has_streamed = true;
         lane.advance(floor);
         self.stream.frontier = self.stream.frontier.max(floor);

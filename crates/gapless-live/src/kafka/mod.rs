@@ -1,5 +1,6 @@
 //! The broker: its clients' settings, its topics and their records.
 
+mod discards;
 pub(crate) mod reader;
 pub(crate) mod survey;
 pub(crate) mod topics;

@@ -14,6 +14,7 @@ use rdkafka::message::{BorrowedMessage, Headers};
 use rdkafka::{Message, Offset, TopicPartitionList};
 use serde::{Deserialize, Serialize};
 
+use super::discards::{first_replaced_offsets, partition_count};
 use super::{Diagnosis, KafkaSettings, REQUEST_TIMEOUT};
 use crate::Pipeline;
 use crate::status::Problems;
@@ -44,8 +45,8 @@ const FIXED: [(&str, &str); 4] = [
 pub(crate) struct Cursor {
     pub next_offset: u64,
     /// With `newest_ms`, shows whether the broker has since put other records at the offsets that were read.
-    last_record: Option<u64>,
-    newest_ms: i64,
+    pub(super) last_record: Option<u64>,
+    pub(super) newest_ms: i64,
 }
 
 /// By topic, then indexed by partition.
@@ -355,48 +356,4 @@ impl Reader {
             .ok()
             .context("the watcher has stopped")
     }
-}
-
-/// 0 for a topic that does not exist, and None if the broker will not say.
-fn partition_count(consumer: &BaseConsumer<Diagnosis>, topic: &str) -> Result<Option<usize>> {
-    let metadata = consumer.fetch_metadata(Some(topic), REQUEST_TIMEOUT)?;
-    Ok(metadata.topics().first().and_then(|topic| {
-        match topic.error().map(RDKafkaErrorCode::from) {
-            None => Some(topic.partitions().len()),
-            Some(RDKafkaErrorCode::UnknownTopicOrPartition) => Some(0),
-            Some(_) => None,
-        }
-    }))
-}
-
-/// A record that is newer than any we read, at an offset that we read, has replaced one that the broker discarded.
-fn first_replaced_offsets(
-    consumer: &BaseConsumer<Diagnosis>,
-    topic: &str,
-    cursors: &[Cursor],
-    first: usize,
-) -> Result<BTreeMap<usize, u64>> {
-    let (mut request, mut cuts) = (TopicPartitionList::new(), BTreeMap::new());
-    for (partition, cursor) in cursors.iter().enumerate().skip(first) {
-        if cursor.last_record.is_some() && cursor.newest_ms > 0 {
-            request
-                .add_partition(topic, partition as i32)
-                .set_offset(Offset::Offset(cursor.newest_ms + 1))?;
-        }
-    }
-    if request.count() > 0 {
-        for entry in consumer
-            .offsets_for_times(request, REQUEST_TIMEOUT)?
-            .elements()
-        {
-            entry.error()?;
-            let partition = entry.partition() as usize;
-            if let Offset::Offset(offset) = entry.offset()
-                && Some(offset as u64) <= cursors[partition].last_record
-            {
-                cuts.insert(partition, offset as u64);
-            }
-        }
-    }
-    Ok(cuts)
 }

@@ -22,28 +22,9 @@ impl Blind {
             .is_some_and(|first| first.from <= history.base && history.base <= first.to);
         let mut blind = Self {
             stretches: Vec::new(),
-            snapshot: history.initial_is_hidden || !counted,
+            snapshot: history.initial_is_hidden || !counted || hides_a_delete(history),
         };
-        let mut covered_to = truth
-            .witnessed
-            .first()
-            .filter(|_| counted)
-            .map_or(Position::START, |first| first.from);
-        for witnessed in &truth.witnessed {
-            if witnessed.from > covered_to || witnessed != &truth.witnessed[0] {
-                blind.stretches.push(Stretch {
-                    from: covered_to,
-                    to: witnessed.from,
-                });
-            }
-            covered_to = witnessed.to;
-        }
-        if covered_to < Position::END {
-            blind.stretches.push(Stretch {
-                from: covered_to,
-                to: Position::END,
-            });
-        }
+        blind.note_unwitnessed(history, counted);
         if truth.deliveries.iter().any(is_destroyed) {
             let mut partitions: BTreeMap<_, Vec<&Delivery>> = BTreeMap::new();
             for delivery in &truth.deliveries {
@@ -68,8 +49,52 @@ impl Blind {
                 to: last.unwrap_or(history.base),
             });
         }
-        // A discarded record that has no key of its own, or that the snapshot may hold, cannot be traced back,
-        // so all that was proven is in doubt.
+        blind.note_discarded(history);
+        blind.note_unsettled(history);
+        blind
+    }
+
+    fn note_unwitnessed(&mut self, history: &History, counted: bool) {
+        let truth = history.truth;
+        let mut covered_to = truth
+            .witnessed
+            .first()
+            .filter(|_| counted)
+            .map_or(Position::START, |first| first.from);
+        for witnessed in &truth.witnessed {
+            if witnessed.from > covered_to || witnessed != &truth.witnessed[0] {
+                self.stretches.push(Stretch {
+                    from: covered_to,
+                    to: witnessed.from,
+                });
+            }
+            covered_to = witnessed.to;
+        }
+        if covered_to < Position::END {
+            self.stretches.push(Stretch {
+                from: covered_to,
+                to: Position::END,
+            });
+        }
+        // A row without a key may have been read and forgotten before a new witness told of it.
+        for change in history
+            .changes
+            .iter()
+            .filter(|change| history.tables[change.row.table].kind == TableKind::Keyless)
+        {
+            let straddles = |witnessed: &Stretch| {
+                change.lsn <= Some(witnessed.from) && witnessed.holds(change.commit)
+            };
+            if truth.witnessed.iter().skip(1).any(straddles) {
+                self.stretches.push(change.span);
+            }
+        }
+    }
+
+    /// A discarded record that has no key of its own, or that a snapshot or an earlier copy may hold, cannot be traced back,
+    /// so all that was proven is in doubt.
+    fn note_discarded(&mut self, history: &History) {
+        let truth = history.truth;
         for delivery in &truth.deliveries {
             let (
                 Fate::Truncated {
@@ -88,32 +113,26 @@ impl Blind {
                 .change_of(row)
                 .and_then(|change| history.changes[change].lsn)
                 .is_some_and(|lsn| lsn < history.base);
-            if !keyed || may_be_replay || matches!(row.op, Op::Read | Op::Truncate) {
+            let is_repeat = history
+                .change_of(row)
+                .is_some_and(|change| history.changes[change].sent_at < Some(delivery.at));
+            if !keyed || may_be_replay || is_repeat || matches!(row.op, Op::Read | Op::Truncate) {
                 let is_witnessed =
                     |commit| truth.witnessed.iter().any(|stretch| stretch.holds(commit));
                 let next = history.changes.iter().find(|change| {
                     change.committed_at > told_at && !change.left_out && is_witnessed(change.commit)
                 });
-                blind.stretches.push(Stretch {
+                self.stretches.push(Stretch {
                     from: Position::START,
                     to: next.map_or(Position::END, |change| change.commit),
                 });
             }
         }
-        // A row without a key may have been read and forgotten before a new witness told of it.
-        for change in history
-            .changes
-            .iter()
-            .filter(|change| history.tables[change.row.table].kind == TableKind::Keyless)
-        {
-            let straddles = |witnessed: &Stretch| {
-                change.lsn <= Some(witnessed.from) && witnessed.holds(change.commit)
-            };
-            if truth.witnessed.iter().skip(1).any(straddles) {
-                blind.stretches.push(change.span);
-            }
-        }
-        // No barrier stands behind a loss that the connector has not committed past.
+    }
+
+    /// No barrier stands behind a loss that the connector has not committed past.
+    fn note_unsettled(&mut self, history: &History) {
+        let truth = history.truth;
         let settled = truth
             .settled
             .iter()
@@ -125,19 +144,18 @@ impl Blind {
             .iter()
             .any(|change| change.is_lost() && change.commit > settled)
         {
-            blind.stretches.push(Stretch {
+            self.stretches.push(Stretch {
                 from: settled,
                 to: Position::END,
             });
         }
         if settled <= history.base && history.lost_rows.iter().any(|rows| *rows > 0) {
-            blind.snapshot = true;
-            blind.stretches.push(Stretch {
+            self.snapshot = true;
+            self.stretches.push(Stretch {
                 from: Position::START,
                 to: history.base,
             });
         }
-        blind
     }
 
     /// Each run of destroyed records hides what lies between its surviving neighbours.
@@ -204,4 +222,22 @@ fn is_destroyed(delivery: &Delivery) -> bool {
         Fate::Expired => delivery.read_at.is_none(),
         Fate::Truncated { told_at } => told_at.is_some(),
     }
+}
+
+/// A delete that is skipped while the snapshot reads can change what it holds, with nothing to show for it.
+fn hides_a_delete(history: &History) -> bool {
+    let truth = history.truth;
+    let rows = truth
+        .deliveries
+        .iter()
+        .filter(|delivery| delivery.snapshot.is_some() && delivery.snapshot == history.initial);
+    let read_until = rows.map(|delivery| delivery.at).max();
+    history.changes.iter().any(|change| {
+        change.left_out
+            && change.row.op == Op::Delete
+            && history.tables[change.row.table].captured
+            && history.tables[change.row.table].kind == TableKind::Keyed
+            && change.commit > history.base
+            && Some(change.committed_at) <= read_until
+    })
 }

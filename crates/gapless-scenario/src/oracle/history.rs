@@ -5,6 +5,7 @@ use std::time::Duration;
 use gapless_core::{Op, Position};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::snapshots::initial_snapshot;
 use super::{Harm, HarmKind};
 use crate::{Delivery, Fate, Row, Scenario, Stretch, Table, TableKind, Truth};
 
@@ -144,7 +145,7 @@ impl<'a> History<'a> {
     }
 
     fn note_arrivals(&mut self) {
-        let mut zombie_reached = None;
+        let (mut zombie_reached, mut kept) = (None, FxHashSet::default());
         for delivery in &self.truth.deliveries {
             let Some(index) = delivery.row.and_then(|row| self.by_row.get(&row)) else {
                 continue;
@@ -155,127 +156,18 @@ impl<'a> History<'a> {
             change.sent_at.get_or_insert(delivery.at);
             change.read_at = change.read_at.into_iter().chain(delivery.read_at).min();
             match delivery.fate {
-                Fate::Kept | Fate::Expired => change.arrived = true,
+                Fate::Expired => change.arrived = true,
+                Fate::Kept => {
+                    change.arrived = true;
+                    kept.insert(*index);
+                }
                 Fate::Truncated { told_at } => {
-                    change.discarded |= !change.arrived;
+                    change.discarded |= !kept.contains(index);
                     if delivery.read_at.is_some() {
                         change.gone_at = change.gone_at.max(told_at.unwrap_or(Duration::MAX));
                     }
                 }
             }
-        }
-    }
-
-    /// Before the initial snapshot, only the removal of a row that an earlier attempt had sent is owed.
-    fn settle_duties(&mut self, apparent_base: Position) {
-        let truth = self.truth;
-        let mut sent_early: FxHashMap<(usize, u32), (Position, bool)> = FxHashMap::default();
-        let mut left_a_trace = vec![false; truth.snapshots.len()];
-        for delivery in &truth.deliveries {
-            let (Some(row), Some(snapshot)) = (delivery.row, delivery.snapshot) else {
-                continue;
-            };
-            left_a_trace[snapshot] = true;
-            if Some(snapshot) < self.initial {
-                let sent = (
-                    truth.snapshots[snapshot].position,
-                    delivery.fate == Fate::Kept,
-                );
-                sent_early.entry((row.table, row.id)).or_insert(sent);
-            }
-        }
-        // A snapshot of empty tables sends nothing, so nothing shows where it stood.
-        // A re-read that follows one looks like the initial snapshot.
-        let base_is_unseen = self.initial.is_none_or(|initial| !left_a_trace[initial]);
-        let unseen = truth
-            .snapshots
-            .iter()
-            .zip(&left_a_trace)
-            .filter(|(snapshot, seen)| match snapshot.only_table {
-                None => !**seen,
-                Some(_) => self.initial.is_some() && base_is_unseen,
-            });
-        let first_streamed = self
-            .changes
-            .iter()
-            .find(|change| change.arrived)
-            .map_or(Position::END, |change| change.commit);
-        let unseen_through = unseen
-            .map(|(snapshot, _)| snapshot.position)
-            .filter(|position| *position < first_streamed)
-            .max();
-        // Until the connector gives a first sign, nothing then shows that it had started.
-        let first_settled = truth
-            .settled
-            .first()
-            .map_or(Position::END, |&(_, position)| position);
-        let is_before_first_sign =
-            |commit| base_is_unseen && commit <= first_settled && commit < first_streamed;
-        // After an attempt that sent every row, or whose task lived on, the next one can fairly be taken for a re-read.
-        let sent_whole = |snapshot| {
-            (0..self.tables.len()).all(|table| {
-                !self.tables[table].captured || self.rows_absent(table, snapshot).0 == 0
-            })
-        };
-        let has_zombie = truth.deliveries.iter().any(|delivery| delivery.zombie);
-        let began_at = truth
-            .deliveries
-            .iter()
-            .find(|delivery| delivery.snapshot == self.initial)
-            .map(|delivery| delivery.at);
-        let streamed_on = |snapshot: usize| {
-            left_a_trace[snapshot]
-                && truth.settled.iter().any(|&(at, position)| {
-                    Some(at) < began_at && position > truth.snapshots[snapshot].position
-                })
-        };
-        let may_be_initial = (0..self.initial.unwrap_or(0))
-            .find(|&snapshot| has_zombie || sent_whole(snapshot) || streamed_on(snapshot));
-        let may_be_base = may_be_initial.map_or(apparent_base, |snapshot| {
-            truth.snapshots[snapshot].position.min(apparent_base)
-        });
-        let in_base: Vec<_> = (0..self.tables.len())
-            .map(|table| self.rows_at(table, self.base))
-            .collect();
-        for change in self
-            .changes
-            .iter_mut()
-            .filter(|change| change.duty == Duty::Owed)
-        {
-            let Row { table, op, id, .. } = change.row;
-            if change.commit > self.base {
-                if change.commit <= apparent_base
-                    || Some(change.commit) <= unseen_through
-                    || is_before_first_sign(change.commit)
-                {
-                    change.duty = Duty::Doubtful;
-                }
-                continue;
-            }
-            let orphans = |(&(table, id), &(_, kept)): (&(usize, u32), &(Position, bool))| {
-                kept && !in_base[table].contains_key(&id)
-            };
-            let mut removed = sent_early
-                .iter()
-                .filter(|((sent_table, sent_id), (position, _))| {
-                    *sent_table == table
-                        && *position < change.commit
-                        && (op == Op::Truncate || *sent_id == id)
-                });
-            let removes = matches!(op, Op::Delete | Op::Truncate);
-            change.duty = if removes && removed.clone().any(orphans) && !self.initial_is_hidden {
-                Duty::Owed
-            } else if (removes && removed.next().is_some())
-                || base_is_unseen
-                || self.initial_is_hidden
-                || change.commit > may_be_base
-                || may_be_initial.is_some_and(|snapshot| !left_a_trace[snapshot])
-                || self.tables[table].kind == TableKind::Outbox
-            {
-                Duty::Doubtful
-            } else {
-                Duty::NotOwed
-            };
         }
     }
 
@@ -294,68 +186,6 @@ impl<'a> History<'a> {
             apply(&mut rows, row);
         }
         rows
-    }
-
-    /// How many of a table's rows a snapshot failed to deliver, and how many it did.
-    fn rows_absent(&self, table: usize, snapshot: usize) -> (u64, usize) {
-        let sent = self.truth.deliveries.iter().filter(|delivery| {
-            delivery.snapshot == Some(snapshot) && !matches!(delivery.fate, Fate::Truncated { .. })
-        });
-        let sent = sent
-            .filter_map(|delivery| delivery.row)
-            .filter(|row| row.table == table);
-        let sent: FxHashSet<u32> = sent.map(|row| row.id).collect();
-        let rows = self.rows_at(table, self.truth.snapshots[snapshot].position);
-        (rows.len().saturating_sub(sent.len()) as u64, sent.len())
-    }
-
-    /// A snapshot need not be pinned to its position, so it may rightly lack these rows.
-    fn deleted_while_read(&self, table: usize, snapshot: usize) -> u64 {
-        let sent = || {
-            self.truth
-                .deliveries
-                .iter()
-                .filter(|delivery| delivery.snapshot == Some(snapshot))
-        };
-        let (position, ended_at) = (
-            self.truth.snapshots[snapshot].position,
-            sent().map(|delivery| delivery.at).max(),
-        );
-        let is_held = |id| {
-            sent().any(|delivery| {
-                !matches!(delivery.fate, Fate::Truncated { .. })
-                    && delivery
-                        .row
-                        .is_some_and(|row| (row.table, row.id) == (table, id))
-            })
-        };
-        let mut rows = self.rows_at(table, position);
-        let deletes = self.changes.iter().filter(|change| {
-            change.commit > position
-                && Some(change.committed_at) <= ended_at
-                && change.arrived
-                && (change.row.table, change.row.op) == (table, Op::Delete)
-        });
-        deletes
-            .filter(|change| rows.remove(&change.row.id).is_some() && !is_held(change.row.id))
-            .count() as u64
-    }
-
-    fn rows_absent_and_lost(&self, table: usize) -> (u64, u64) {
-        let Some(initial) = self.initial.filter(|_| self.tables[table].captured) else {
-            return (0, 0);
-        };
-        let absent = |snapshot| self.rows_absent(table, snapshot);
-        let (lost, sent) = absent(initial);
-        let mut later = (initial + 1..self.truth.snapshots.len()).filter(|later| {
-            self.truth.snapshots[*later]
-                .only_table
-                .is_none_or(|only| only == table)
-        });
-        let made_good = lost == 0
-            || lost <= self.deleted_while_read(table, initial)
-            || later.any(|later| matches!((absent(later), sent), ((0, 1..), _) | ((0, 0), 0)));
-        (lost, if made_good { 0 } else { lost })
     }
 
     /// The change that a record carries, or whose version a snapshot row shows. None for an initial row.
@@ -425,28 +255,4 @@ pub fn apply(rows: &mut FxHashMap<u32, u64>, row: Row) {
         Op::Truncate => rows.clear(),
         Op::Message => {}
     }
-}
-
-/// The last snapshot that sent a row before any streamed change reached Kafka, or else the first.
-/// Outbox events do not count, as they have no position or time to set against a snapshot's.
-fn initial_snapshot(
-    truth: &Truth,
-    tables: &[Table],
-    counts: impl Fn(&Delivery) -> bool,
-) -> Option<usize> {
-    let is_initial = |index: &usize| truth.snapshots[*index].only_table.is_none();
-    let before_streaming = truth
-        .deliveries
-        .iter()
-        .filter(|delivery| counts(delivery))
-        .take_while(|delivery| {
-            delivery
-                .row
-                .is_none_or(|row| row.op == Op::Read || tables[row.table].kind == TableKind::Outbox)
-        });
-    let last = before_streaming
-        .filter_map(|delivery| delivery.snapshot)
-        .filter(is_initial)
-        .max();
-    last.or_else(|| (0..truth.snapshots.len()).find(is_initial))
 }

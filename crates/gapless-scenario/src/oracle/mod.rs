@@ -3,11 +3,13 @@
 //! It shares the validator's types, and none of its logic.
 
 mod blind;
+mod duties;
 mod expect;
 mod findings;
 mod history;
 mod order;
 mod rules;
+mod snapshots;
 
 use std::time::Duration;
 

@@ -137,3 +137,42 @@ fn a_held_damaged_or_foreign_file_is_refused_and_left_alone() {
         .unwrap();
     assert!(refusal(&other).contains("not a Gapless state file"));
 }
+
+/// It is the file that the cutover guide left behind, in the first release.
+#[test]
+fn a_file_of_format_1_opens_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("state");
+    std::fs::write(&path, include_bytes!("format-1.gapless")).unwrap();
+    let (store, validator) = Store::open(&path).unwrap();
+    assert_eq!(store.place.identity.topic_prefix.as_deref(), Some("shop"));
+    assert!(store.place.cursors["shop.public.orders"][0].next_offset > 100);
+    let report = validator.unwrap().report();
+    assert_eq!(report.progress.proven_from, store.place.from);
+    let [finding] = &report.findings[..] else {
+        panic!("{report:#?}")
+    };
+    let orders = finding
+        .missing
+        .iter()
+        .filter(|change| change.table == "public.orders");
+    assert_eq!(
+        orders
+            .map(|change| (change.op, change.repaired))
+            .collect::<Vec<_>>(),
+        [
+            (Op::Update, true),
+            (Op::Update, true),
+            (Op::Update, true),
+            (Op::Delete, false)
+        ]
+    );
+    assert_eq!(
+        finding.resolution,
+        Some(gapless_core::Resolution::Acknowledged)
+    );
+    assert_eq!(
+        store.file.announcements_after(0).unwrap()[0].finding,
+        *finding
+    );
+}
