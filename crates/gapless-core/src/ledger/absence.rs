@@ -58,6 +58,7 @@ impl Ledger {
         let limit = self
             .held
             .iter()
+            .chain(&self.held_ends)
             .map(Held::floor)
             .min()
             .unwrap_or(Position::END);

@@ -10,7 +10,7 @@ use super::absence::{Doubt, Duty, Fate};
 use super::waiting::{Counted, Entry};
 use crate::judging::Judging;
 use crate::tables::TableId;
-use crate::{Basis, Finding, FindingKind, Verdict};
+use crate::{Basis, Finding, FindingKind, Op, Verdict};
 
 /// Findings that can still grow.
 const MOST_GROUPS: usize = 32;
@@ -59,6 +59,11 @@ impl Ledger {
             if fate == Fate::Excused {
                 if self.excused.len() < MOST_EXCUSED {
                     self.excused.insert(entry.row, (entry.lsn, entry.commit));
+                    if entry.op == Op::Delete {
+                        self.excused_deletes.insert(entry.row);
+                    } else {
+                        self.excused_deletes.remove(&entry.row);
+                    }
                 }
             } else {
                 let number = entry.transaction_number;

@@ -96,6 +96,8 @@ impl Ledger {
         }
         if self.held.is_empty() && self.has_reached(&held) {
             self.apply(held, peers);
+        } else if matches!(held, Held::End { .. }) {
+            self.held_ends.push_back(held);
         } else {
             self.held.push_back(held);
         }
@@ -120,6 +122,17 @@ impl Ledger {
         while self.held.front().is_some_and(|held| self.has_reached(held)) {
             if let Some(held) = self.held.pop_front() {
                 self.apply(held, peers);
+            }
+        }
+        // An END stays behind the rows that came before it.
+        let first_held = self.held.front().map_or(Position::END, Held::floor);
+        while self
+            .held_ends
+            .front()
+            .is_some_and(|end| self.has_reached(end) && end.floor() < first_held)
+        {
+            if let Some(end) = self.held_ends.pop_front() {
+                self.apply(end, peers);
             }
         }
     }

@@ -11,7 +11,7 @@ mod waiting;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
@@ -34,8 +34,10 @@ use crate::{Op, Position, Settings};
 
 /// Source changes read ahead of the stream.
 const LOOKAHEAD: usize = 1024;
+/// Source changes that may wait for records which Kafka may already hold.
+const MOST_AHEAD: usize = 50_000;
 /// Records that may wait for the source log before the driver is asked to pause.
-const MOST_HELD: usize = 200_000;
+const MOST_HELD: usize = 100_000;
 
 /// The rest of the validator, as matching needs it.
 pub struct Peers<'a> {
@@ -57,17 +59,8 @@ impl Witnessed {
             .any(|&(start, end)| start <= from && to <= end)
     }
 
-    /// The range without the parts at its two ends that are covered.
-    pub fn trim(&self, from: Position, to: Position) -> (Position, Position) {
-        self.0.iter().fold((from, to), |(from, to), &(start, end)| {
-            if (start..end).contains(&from) && end < to {
-                (end, to)
-            } else if from < start && start < to && to <= end {
-                (from, start)
-            } else {
-                (from, to)
-            }
-        })
+    pub fn start(&self) -> Option<Position> {
+        self.0.first().map(|&(start, _)| start)
     }
 }
 
@@ -113,12 +106,18 @@ pub struct Ledger {
     row_counts: RowCounts,
     pub snapshot: SnapshotProof,
     groups: Vec<Group>,
+    /// The `excused` rows that were left deleted.
+    #[serde(default)]
+    excused_deletes: FxHashSet<RowId>,
+    /// ENDs wait apart, as one can come long before its rows, which would then pile up behind it.
+    #[serde(default)]
+    held_ends: VecDeque<Held>,
 }
 
 impl Ledger {
     /// Where the source log begins.
     pub fn start(&self) -> Option<Position> {
-        self.witnessed.0.first().map(|&(start, _)| start)
+        self.witnessed.start()
     }
 
     fn is_running(&self) -> bool {
@@ -128,16 +127,23 @@ impl Ledger {
             .is_some_and(|&(_, end)| end == Position::END)
     }
 
-    /// `reach` is the furthest position that anything else has shown.
-    pub fn wants_source(&self, reach: Position) -> bool {
-        self.floor <= reach
+    /// `reach` is the furthest position that anything else has shown, and `drained` the furthest with no record unread.
+    pub fn wants_source(&self, reach: Position, drained: Position) -> bool {
+        let needed = if self.waiting.count() < MOST_AHEAD || !self.wants_records() {
+            reach
+        } else {
+            self.held
+                .front()
+                .map_or(drained, |held| held.floor().max(drained))
+        };
+        self.floor <= needed
             || self.waiting.count() < LOOKAHEAD
             || self.outbox.is_ahead_of_source()
             || self.awaits_commit()
     }
 
     pub fn wants_records(&self) -> bool {
-        self.held.len() < MOST_HELD
+        self.held.len() + self.held_ends.len() < MOST_HELD
     }
 
     pub fn waiting_count(&self) -> u64 {
@@ -172,7 +178,8 @@ impl Ledger {
         let is_newer = |&(lsn, commit): &(Position, Position)| {
             arrival.stamp.lsn < if arrival.op == Op::Read { commit } else { lsn }
         };
-        self.excused.get(&arrival.row).is_some_and(is_newer)
+        let agrees = arrival.op == Op::Delete && self.excused_deletes.contains(&arrival.row);
+        !agrees && self.excused.get(&arrival.row).is_some_and(is_newer)
     }
 
     /// The first commit after `floor`, once the source log has reached it.

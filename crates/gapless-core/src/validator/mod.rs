@@ -129,12 +129,14 @@ impl Validator {
             .attempts
             .last()
             .map(|attempt| attempt.position);
-        self.ledger.wants_source(
-            self.stream
-                .frontier
-                .max(self.committed)
-                .max(snapshot.unwrap_or_default()),
-        )
+        let (snapshot, known) = (snapshot.unwrap_or_default(), self.stream.readings.drained);
+        let reach = self.stream.frontier.max(self.committed).max(snapshot);
+        let drained = if self.stream.is_live() {
+            known.committed.max(known.markers_through).max(snapshot)
+        } else {
+            reach
+        };
+        self.ledger.wants_source(reach, drained)
     }
 
     /// False while too many records wait for the source log.

@@ -280,3 +280,35 @@ fn the_gate_waits_for_the_snapshot_of_an_idle_source() {
         (true, Verdict::Complete)
     );
 }
+
+#[test]
+fn an_end_that_comes_long_before_its_rows_does_not_pull_in_the_whole_transaction() {
+    let mut story = live();
+    let (counts, position) = (
+        Some([(TABLE.into(), 900_000)].into_iter().collect()),
+        Some(Position(1_000_000)),
+    );
+    story.send_body(
+        "markers",
+        Body::Marker(Marker {
+            transaction: 7,
+            position,
+            gtid: None,
+            counts,
+        }),
+    );
+    story.poll_with(position, 0, 900_000);
+    let mut taken = 0;
+    while story.validator.wants_source() && taken < 900_000 {
+        taken += 1;
+        let (lsn, table) = (Position(1000 + taken), TABLE.into());
+        story.tell(Evidence::Source(SourceLine::Change {
+            xid: 7,
+            lsn,
+            table,
+            op: Op::Create,
+            key: key(taken),
+        }));
+    }
+    assert_eq!(taken, 50_000);
+}

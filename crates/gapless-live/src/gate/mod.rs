@@ -77,6 +77,7 @@ pub fn run(pipeline: &Pipeline, watch: &WatchOptions, options: GateOptions) -> R
                 .max(SHORTEST_START);
             own = start_within(pipeline, watch, patience)?;
         }
+        let polled = Instant::now();
         let status = match &own {
             Some(watcher) => Some(watcher.status()),
             None => state.status()?.map(Arc::new),
@@ -104,7 +105,8 @@ pub fn run(pipeline: &Pipeline, watch: &WatchOptions, options: GateOptions) -> R
                 report.progress.waiting
             );
         }
-        std::thread::sleep(POLL_INTERVAL);
+        // A large checkpoint is read less often, to leave the cores to the watcher.
+        std::thread::sleep(POLL_INTERVAL.max(polled.elapsed() * 5));
     };
     let status = own
         .map(Watcher::stop)

@@ -50,8 +50,11 @@ impl History<'_> {
             .settled
             .first()
             .map_or(Position::END, |&(_, position)| position);
-        let is_before_first_sign =
-            |commit| base_is_unseen && commit <= first_settled && commit < first_streamed;
+        let is_before_first_sign = |commit| {
+            (base_is_unseen || self.initial_is_hidden)
+                && (commit <= first_settled || first_streamed == Position::END)
+                && commit < first_streamed
+        };
         // After an attempt that sent every row, or whose task lived on, the next one can fairly be taken for a re-read.
         let sent_whole = |snapshot| {
             (0..self.tables.len()).all(|table| {

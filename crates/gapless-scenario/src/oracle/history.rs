@@ -146,7 +146,12 @@ impl<'a> History<'a> {
 
     fn note_arrivals(&mut self) {
         let (mut zombie_reached, mut kept) = (None, FxHashSet::default());
+        let mut truncated = FxHashSet::default();
         for delivery in &self.truth.deliveries {
+            let place = (&delivery.topic, delivery.partition);
+            if matches!(delivery.fate, Fate::Truncated { .. }) {
+                truncated.insert(place);
+            }
             let Some(index) = delivery.row.and_then(|row| self.by_row.get(&row)) else {
                 continue;
             };
@@ -156,7 +161,11 @@ impl<'a> History<'a> {
             change.sent_at.get_or_insert(delivery.at);
             change.read_at = change.read_at.into_iter().chain(delivery.read_at).min();
             match delivery.fate {
-                Fate::Expired => change.arrived = true,
+                Fate::Expired => {
+                    change.arrived = true;
+                    // Its offset may have been discarded too.
+                    change.discarded |= truncated.contains(&place);
+                }
                 Fate::Kept => {
                     change.arrived = true;
                     kept.insert(*index);

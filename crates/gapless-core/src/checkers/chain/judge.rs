@@ -75,8 +75,14 @@ impl Chain {
             Some(why) => {
                 let summary =
                     format!("The commit chain breaks between {from} and {to}, but {why}.");
-                let (from, to) = judging.witnessed.trim(hole.from, hole.to);
-                Finding::unproven(FindingKind::ChainBreak, from, to, summary)
+                // From its start on, the source log either decides or has a finding for what it missed.
+                let to = hole
+                    .to
+                    .min(judging.witnessed.start().unwrap_or(Position::END));
+                if to <= hole.from {
+                    return;
+                }
+                Finding::unproven(FindingKind::ChainBreak, hole.from, to, summary)
             }
             None => {
                 let summary = format!(
