@@ -164,7 +164,7 @@ impl Ledger {
         key: Option<Key>,
         peers: &mut Peers,
     ) {
-        self.open_xid = Some(xid);
+        (self.open_xid, self.last_lsn) = (Some(xid), lsn);
         self.floor = self.floor.max(lsn);
         if matches!(op, Op::Read | Op::Message) {
             return;

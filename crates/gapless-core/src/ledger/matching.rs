@@ -104,12 +104,17 @@ impl Ledger {
     }
 
     fn has_reached(&self, held: &Held) -> bool {
-        let reached = if matches!(held, Held::Change(_)) {
-            self.floor
-        } else {
-            self.through
+        let reached = match held {
+            // When others commit during a long transaction, its rows share one floor, and only their LSNs tell them apart.
+            Held::Change(Delivery {
+                arrival,
+                transaction: Some(xid),
+                ..
+            }) if self.open_xid == Some(*xid) => self.last_lsn > arrival.stamp.lsn,
+            Held::Change(_) => self.floor > held.floor(),
+            _ => self.through > held.floor(),
         };
-        (reached > held.floor() && !self.awaits_commit()) || !self.is_running()
+        (reached && !self.awaits_commit()) || !self.is_running()
     }
 
     /// Unmatched records are tried again at their transaction's commit, and later records must not pass them.

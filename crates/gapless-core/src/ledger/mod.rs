@@ -112,6 +112,9 @@ pub struct Ledger {
     /// ENDs wait apart, as one can come long before its rows, which would then pile up behind it.
     #[serde(default)]
     held_ends: VecDeque<Held>,
+    /// The LSN of the latest change read.
+    #[serde(default)]
+    last_lsn: Position,
 }
 
 impl Ledger {
@@ -129,14 +132,12 @@ impl Ledger {
 
     /// `reach` is the furthest position that anything else has shown, and `drained` the furthest with no record unread.
     pub fn wants_source(&self, reach: Position, drained: Position) -> bool {
-        let needed = if self.waiting.count() < MOST_AHEAD || !self.wants_records() {
-            reach
+        let is_needed = if self.waiting.count() < MOST_AHEAD || !self.wants_records() {
+            self.floor <= reach
         } else {
-            self.held
-                .front()
-                .map_or(drained, |held| held.floor().max(drained))
+            self.floor < drained || !self.held.is_empty()
         };
-        self.floor <= needed
+        is_needed
             || self.waiting.count() < LOOKAHEAD
             || self.outbox.is_ahead_of_source()
             || self.awaits_commit()

@@ -312,3 +312,43 @@ fn an_end_that_comes_long_before_its_rows_does_not_pull_in_the_whole_transaction
     }
     assert_eq!(taken, 50_000);
 }
+
+#[test]
+fn a_long_transaction_is_matched_row_by_row_although_another_committed_meanwhile() {
+    let (mut story, meanwhile) = (live(), Position(500_000));
+    story.tell(Evidence::Source(SourceLine::Progress { lsn: meanwhile }));
+    let (mut taken, mut most_waiting) = (0, 0);
+    for id in 1..=80_000 {
+        let (position, previous_commit) =
+            (Some(Position(1000 + id)), PreviousCommit::At(meanwhile));
+        story.send_change(Change {
+            op: Op::Create,
+            table: TABLE.into(),
+            key: key(id),
+            position,
+            previous_commit,
+            transaction: Some(7),
+            ..Change::default()
+        });
+        while story.validator.wants_source() && taken < 80_000 {
+            taken += 1;
+            let (lsn, table) = (Position(1000 + taken), TABLE.into());
+            story.tell(Evidence::Source(SourceLine::Change {
+                xid: 7,
+                lsn,
+                table,
+                op: Op::Create,
+                key: key(taken),
+            }));
+            most_waiting = most_waiting.max(taken.saturating_sub(id));
+        }
+    }
+    story.tell(Evidence::Source(SourceLine::Commit {
+        xid: 7,
+        lsn: Position(500_100),
+    }));
+    assert_eq!(
+        (most_waiting, story.verdict().as_str()),
+        (50_000, "complete")
+    );
+}
