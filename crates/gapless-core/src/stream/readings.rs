@@ -23,7 +23,7 @@ pub struct Known {
     pub streaming: bool,
     /// One with a position had, as opposed to an outbox event. Until then, a later snapshot can become the initial one.
     pub streamed_position: bool,
-    /// The connector had stored an offset or sent a heartbeat, so it was not waiting to take its snapshot.
+    /// The connector had stored an offset, so it would not take its snapshot again.
     pub past_snapshot: bool,
     /// The position of the initial snapshot, if it had finished.
     pub snapshot: Option<Position>,

@@ -24,7 +24,7 @@ impl Validator {
             markers_through: self.stream.markers_through(),
             streaming,
             streamed_position: self.stream.first_streamed.is_some(),
-            past_snapshot: self.slots.saw_stored_offset || self.heartbeats > 0,
+            past_snapshot: self.slots.saw_stored_offset,
             snapshot: initial.map(|initial| initial.position),
         }
     }
