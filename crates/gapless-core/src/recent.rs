@@ -31,6 +31,11 @@ impl<V, const HALF: usize> Recent<V, HALF> {
             .or_else(|| self.older.remove(&id))
     }
 
+    pub fn remove(&mut self, id: u64) {
+        self.newer.remove(&id);
+        self.older.remove(&id);
+    }
+
     pub fn contains(&self, id: u64) -> bool {
         self.newer.contains_key(&id) || self.older.contains_key(&id)
     }

@@ -143,6 +143,11 @@ impl Ledger {
             || self.awaits_commit()
     }
 
+    /// The commit before the transaction that is half read, if one is.
+    pub fn open_after(&self) -> Option<Position> {
+        self.open_xid.map(|_| self.through)
+    }
+
     pub fn wants_records(&self) -> bool {
         self.held.len() + self.held_ends.len() < MOST_HELD
     }

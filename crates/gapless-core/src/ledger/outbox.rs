@@ -147,6 +147,13 @@ impl Ledger {
         }
     }
 
+    /// Forgets the events that the broker discarded before the source log came to them.
+    pub fn forget_events(&mut self, lane: LaneId, from_offset: u64) {
+        let Outbox { early, seen, .. } = &mut self.outbox;
+        let gone = early.extract_if(|_, event| event.lane == lane && event.offset >= from_offset);
+        gone.for_each(|(row, _)| seen.remove(row));
+    }
+
     pub fn has_events(&self) -> bool {
         self.outbox.events > 0
     }

@@ -123,7 +123,9 @@ impl Lane {
             .is_some_and(|stretch| is_fresh(stretch.doubt));
         let grows = |last: &&mut Stretch| match last.doubt {
             Doubt::Hidden => last.to == Position::END,
-            _ => is_fresh(last.doubt) && is_fresh(doubt) && (is_crowded || last.to >= from),
+            _ => {
+                is_fresh(last.doubt) && is_fresh(doubt) && (is_crowded || last.to == Position::END)
+            }
         };
         match self.stretches.last_mut().filter(grows) {
             Some(last) => (last.to, last.last_offset) = (Position::END, last_offset),

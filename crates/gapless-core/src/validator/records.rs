@@ -279,7 +279,12 @@ impl Validator {
         let (topic, id) = self.stream.locate(topic, partition);
         self.stream.readings.forget_pending();
         let (place, role) = (self.stream.place(id), self.stream.topic(topic).role);
-        let frontier = self.stream.frontier;
+        self.ledger.forget_events(id, offset);
+        // An outbox event moves no frontier, and may belong to the transaction that is being read.
+        let frontier = self
+            .stream
+            .frontier
+            .max(self.ledger.open_after().unwrap_or_default());
         let lane = self.stream.lane_mut(id);
         if role != Role::Rows {
             lane.next_offset = lane.next_offset.min(offset);
