@@ -281,6 +281,17 @@ fn the_gate_waits_for_the_snapshot_of_an_idle_source() {
     );
 }
 
+/// The source line for the insert of row `id` by transaction 7.
+fn long_transaction_row(id: u64) -> Evidence {
+    Evidence::Source(SourceLine::Change {
+        xid: 7,
+        lsn: Position(1000 + id),
+        table: TABLE.into(),
+        op: Op::Create,
+        key: key(id),
+    })
+}
+
 #[test]
 fn an_end_that_comes_long_before_its_rows_does_not_pull_in_the_whole_transaction() {
     let mut story = live();
@@ -301,14 +312,7 @@ fn an_end_that_comes_long_before_its_rows_does_not_pull_in_the_whole_transaction
     let mut taken = 0;
     while story.validator.wants_source() && taken < 900_000 {
         taken += 1;
-        let (lsn, table) = (Position(1000 + taken), TABLE.into());
-        story.tell(Evidence::Source(SourceLine::Change {
-            xid: 7,
-            lsn,
-            table,
-            op: Op::Create,
-            key: key(taken),
-        }));
+        story.tell(long_transaction_row(taken));
     }
     assert_eq!(taken, 50_000);
 }
@@ -332,14 +336,7 @@ fn a_long_transaction_is_matched_row_by_row_although_another_committed_meanwhile
         });
         while story.validator.wants_source() && taken < 80_000 {
             taken += 1;
-            let (lsn, table) = (Position(1000 + taken), TABLE.into());
-            story.tell(Evidence::Source(SourceLine::Change {
-                xid: 7,
-                lsn,
-                table,
-                op: Op::Create,
-                key: key(taken),
-            }));
+            story.tell(long_transaction_row(taken));
             most_waiting = most_waiting.max(taken.saturating_sub(id));
         }
     }
