@@ -2,6 +2,7 @@
 
 mod discards;
 pub(crate) mod reader;
+mod stall;
 pub(crate) mod survey;
 pub(crate) mod topics;
 

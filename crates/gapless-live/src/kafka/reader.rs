@@ -15,6 +15,7 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 use serde::{Deserialize, Serialize};
 
 use super::discards::{first_replaced_offsets, partition_count};
+use super::stall::{Backlog, close_in_background};
 use super::{Diagnosis, KafkaSettings, REQUEST_TIMEOUT};
 use crate::Pipeline;
 use crate::status::Problems;
@@ -97,7 +98,13 @@ impl Reader {
     /// `surveys` must have been through the validator, so that it knows of any records that retention took.
     pub fn run(mut self, surveys: &Receiver<Vec<TopicBounds>>, stop: &Stop, problems: &Problems) {
         loop {
-            let outcome = self.consume(surveys, stop, problems);
+            let outcome = self.connect().and_then(|consumer| {
+                let outcome = self.consume(&consumer, surveys, stop, problems);
+                if !stop.is_asked() {
+                    close_in_background(consumer);
+                }
+                outcome
+            });
             if stop.is_asked() {
                 return;
             }
@@ -110,23 +117,30 @@ impl Reader {
         }
     }
 
-    /// Returns when the consumer has lost its place in some partition.
+    fn connect(&self) -> Result<BaseConsumer<Diagnosis>> {
+        let defaults = [&DEFAULTS[..], &[("group.id", self.group.as_str())]].concat();
+        self.settings.client(&defaults, &FIXED)
+    }
+
+    /// Returns when the consumer has lost its place in some partition, or has stopped fetching from one.
     fn consume(
         &mut self,
+        consumer: &BaseConsumer<Diagnosis>,
         surveys: &Receiver<Vec<TopicBounds>>,
         stop: &Stop,
         problems: &Problems,
     ) -> Result<()> {
-        let defaults = [&DEFAULTS[..], &[("group.id", self.group.as_str())]].concat();
-        let consumer: BaseConsumer<Diagnosis> = self.settings.client(&defaults, &FIXED)?;
+        let (mut backlog, mut ran_dry) = (Backlog::new(), false);
         let mut assigned: BTreeMap<Name, usize> = BTreeMap::new();
         let mut positions_read = Instant::now();
         while !stop.is_asked() {
             if let Some(topics) = surveys.try_iter().last() {
-                if self.forget_deleted(&consumer, &topics)? {
+                if self.forget_deleted(consumer, &topics)?
+                    || (ran_dry && backlog.is_stuck(&topics, &self.cursors))
+                {
                     return self.flush();
                 }
-                self.assign(&consumer, &topics, &mut assigned)?;
+                self.assign(consumer, &topics, &mut assigned)?;
             }
             let mut wait = POLL_WAIT;
             while self.fetched.evidence.len() < BATCH_RECORDS {
@@ -147,6 +161,7 @@ impl Reader {
                     },
                 }
             }
+            ran_dry = self.fetched.evidence.len() < BATCH_RECORDS;
             if !self.fetched.evidence.is_empty() {
                 problems.note("the consumer", Ok(()));
             }

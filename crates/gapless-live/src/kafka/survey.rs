@@ -11,16 +11,19 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::metadata::Metadata;
 use rdkafka::{Offset, TopicPartitionList};
 
+use super::stall::{PATIENCE, close_in_background};
 use super::topics::TopicSet;
-use super::{Diagnosis, REQUEST_TIMEOUT};
+use super::{Diagnosis, KafkaSettings, REQUEST_TIMEOUT};
 use crate::Pipeline;
+use crate::threads::is_due;
 
 const POLICY_MAX_AGE: Duration = Duration::from_secs(60);
 
 pub(crate) struct Survey {
-    /// It reads uncommitted, so that a partition's end is its high watermark.
+    settings: KafkaSettings,
     client: BaseConsumer<Diagnosis>,
     admin: AdminClient<Diagnosis>,
+    connected: Instant,
     runtime: tokio::runtime::Runtime,
     wanted: TopicSet,
     /// The topics that Connect has seen the connector write to.
@@ -35,9 +38,12 @@ impl Survey {
     pub fn new(pipeline: &Pipeline) -> Result<Self> {
         let mut settings = pipeline.kafka.clone();
         settings.properties.remove("group.id");
+        let (client, admin) = connect(&settings)?;
         Ok(Self {
-            client: settings.client(&[], &[("isolation.level", "read_uncommitted")])?,
-            admin: settings.client(&[], &[])?,
+            settings,
+            client,
+            admin,
+            connected: Instant::now(),
             runtime: tokio::runtime::Builder::new_current_thread().build()?,
             wanted: TopicSet::of(pipeline)?,
             in_use: BTreeSet::new(),
@@ -59,6 +65,18 @@ impl Survey {
 
     /// All of the topics or an error: with one left out, its records would seem lost.
     pub fn topics(&mut self) -> Result<Vec<TopicBounds>> {
+        let topics = self.ask();
+        if topics.is_err() && is_due(&mut self.connected, PATIENCE) {
+            let (client, admin) = connect(&self.settings)?;
+            close_in_background((
+                std::mem::replace(&mut self.client, client),
+                std::mem::replace(&mut self.admin, admin),
+            ));
+        }
+        topics
+    }
+
+    fn ask(&mut self) -> Result<Vec<TopicBounds>> {
         let metadata = self.metadata(None)?;
         let mut counts = BTreeMap::new();
         for topic in metadata.topics() {
@@ -207,4 +225,12 @@ impl Survey {
     fn drain_errors(&self) {
         while self.client.poll(Duration::from_millis(2)).is_some() {}
     }
+}
+
+/// The consumer reads uncommitted, so that a partition's end is its high watermark.
+fn connect(settings: &KafkaSettings) -> Result<(BaseConsumer<Diagnosis>, AdminClient<Diagnosis>)> {
+    Ok((
+        settings.client(&[], &[("isolation.level", "read_uncommitted")])?,
+        settings.client(&[], &[])?,
+    ))
 }
