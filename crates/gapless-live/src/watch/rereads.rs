@@ -1,6 +1,6 @@
 //! Follows a re-read of whole tables through the stream, until its findings can be called repaired.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use gapless_core::{Body, Evidence, Finding, Key, Name, Op, Position, Resolution};
 use serde::{Deserialize, Serialize};
@@ -9,6 +9,8 @@ use serde_json::Value;
 use crate::kafka::reader::Fetched;
 
 const MOST_KEYS: usize = 100_000;
+/// About as many seconds.
+const PATIENCE_CHECKPOINTS: u64 = 30;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Reread {
@@ -24,19 +26,51 @@ pub(crate) struct Reread {
 struct Scan {
     /// The rows that the connector says it read, once it has finished.
     scanned: Option<u64>,
-    /// The rows seen. Live changes count too, as Debezium sends them in place of the rows that they overtake.
+    /// The scanned rows that have certainly come.
     seen: u64,
-    /// The first of those rows' keys, so that a busy row counts once.
-    keys: BTreeSet<u64>,
+    /// The first keys, so that a busy row counts once.
+    #[serde(default)]
+    rows: BTreeMap<u64, Sighting>,
+    /// The checkpoints since the scan ended at which rows were lacking.
+    #[serde(default)]
+    checkpoints_short: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+enum Sighting {
+    Read,
+    /// Debezium sends a live change in place of the row that it overtakes.
+    Updated,
+    /// It was inserted or deleted meanwhile, so the scan may never have met it.
+    Transient,
 }
 
 impl Scan {
-    fn observe(&mut self, key: &Key) {
-        if !self.keys.contains(&key.fingerprint()) {
-            self.seen += 1;
-            if self.keys.len() < MOST_KEYS {
-                self.keys.insert(key.fingerprint());
-            }
+    fn warn_if_short(&mut self, table: &str) {
+        let Some(scanned) = self.scanned.filter(|scanned| self.seen < *scanned) else {
+            return;
+        };
+        self.checkpoints_short += 1;
+        if self.checkpoints_short == PATIENCE_CHECKPOINTS {
+            log::warn!(
+                "the re-read of {table} scanned {scanned} rows, and only {} have certainly come; run `gapless repair --apply` again when the table is quiet",
+                self.seen
+            );
+        }
+    }
+
+    fn observe(&mut self, key: &Key, op: Op) {
+        let before = self.rows.get(&key.fingerprint()).copied();
+        let has_room = before.is_some() || self.rows.len() < MOST_KEYS;
+        let now = match (before, op) {
+            (Some(Sighting::Read), _) | (_, Op::Read) => Sighting::Read,
+            (None | Some(Sighting::Updated), Op::Update) if has_room => Sighting::Updated,
+            _ => Sighting::Transient,
+        };
+        let weight = |sighting| u64::from(sighting != Sighting::Transient);
+        self.seen = self.seen + weight(now) - before.map_or(0, weight);
+        if has_room {
+            self.rows.insert(key.fingerprint(), now);
         }
     }
 }
@@ -66,7 +100,7 @@ impl Reread {
                 && let Some(scan) = self.tables.get_mut(&change.table)
                 && let Some(key) = &change.key
             {
-                scan.observe(key);
+                scan.observe(key, change.op);
             }
         }
         for bytes in &fetched.notifications {
@@ -94,6 +128,9 @@ impl Reread {
 
     /// Resolves the findings that nothing more is owed to, and forgets those that are resolved or have grown.
     pub fn settle(&mut self, findings: &[Finding]) -> Vec<Evidence> {
+        for (table, scan) in &mut self.tables {
+            scan.warn_if_short(table);
+        }
         let finished = self.started
             && self
                 .tables
@@ -126,12 +163,33 @@ impl Reread {
 mod tests {
     use super::*;
 
-    #[test]
-    fn a_busy_row_does_not_stand_in_for_the_rest_of_its_table() {
-        let mut scan = Scan::default();
-        for id in [1, 1, 2, 1] {
-            scan.observe(&Key::new(&format!(r#"{{"id":{id}}}"#)));
+    fn seen(scan: &mut Scan, changes: impl IntoIterator<Item = (Op, usize)>) -> u64 {
+        for (op, id) in changes {
+            scan.observe(&Key::new(&format!(r#"{{"id":{id}}}"#)), op);
         }
-        assert_eq!(scan.seen, 2);
+        scan.seen
+    }
+
+    #[test]
+    fn only_a_row_that_the_scan_must_have_met_counts_and_only_once() {
+        use Op::*;
+        for (ops, rows) in [
+            (&[Read, Read, Update, Delete][..], 1),
+            (&[Update, Update, Read], 1),
+            (&[Update], 1),
+            (&[Create, Update], 0),
+            (&[Create, Read], 1),
+            (&[Update, Delete], 0),
+        ] {
+            let changes = ops.iter().map(|&op| (op, 7));
+            assert_eq!(seen(&mut Scan::default(), changes), rows, "{ops:?}");
+        }
+    }
+
+    #[test]
+    fn an_update_of_a_row_that_is_not_remembered_does_not_count() {
+        let reads = (0..=MOST_KEYS).map(|id| (Op::Read, id));
+        let changes = reads.chain([(Op::Update, MOST_KEYS); 3]);
+        assert_eq!(seen(&mut Scan::default(), changes), MOST_KEYS as u64 + 1);
     }
 }
