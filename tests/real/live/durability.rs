@@ -116,6 +116,41 @@ fn a_lasting_slot_carries_the_proof_through_each_server_s_outage() -> Result<()>
 
 #[test]
 #[ignore = "needs Docker"]
+fn a_source_restored_from_a_disk_image_is_not_taken_for_the_same_history() -> Result<()> {
+    let rig = Rig::new(start_stack(StackOptions::default())?, "restored", &[])?;
+    let in_postgres = |script| rig.stack.exec(Server::Postgres, &["sh", "-ec", script]);
+    let watch = rig.watch(&["--lasting"])?;
+    rig.register()?;
+    rig.gate(0)?;
+    rig.sql(&["CHECKPOINT"])?;
+    in_postgres(r#"kill -STOP -1; cp -a "$PGDATA" /tmp/image; kill -CONT -1"#)?;
+    rig.sql(&["CALL trade(20)"])?;
+    rig.gate(0)?;
+    drop(watch);
+
+    in_postgres(r#"kill -STOP -1; rm -r "$PGDATA"/*; cp -a /tmp/image/. "$PGDATA""#)?;
+    rig.stack.kill(Server::Postgres)?;
+    rig.stack.restart(Server::Postgres)?;
+    // The connector's offset and the witness both stand past this delete.
+    rig.sql(&[
+        "DELETE FROM orders WHERE id = 1",
+        "CREATE TABLE bulk AS SELECT generate_series(1, 50000)",
+    ])?;
+    let watch = rig.watch(&[])?;
+    watch.until("the refusal", |status| {
+        status["problems"]
+            .to_string()
+            .contains("as after a restore")
+    })?;
+    assert!(has_kind(
+        &rig.run(&["gate", "--timeout", "2s"], 3)?["findings"],
+        "unwitnessed"
+    ));
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs Docker"]
 fn the_cap_drops_an_unread_slot_and_a_re_read_repairs_the_stretch() -> Result<()> {
     let signals = [
         ("signal.enabled.channels", "source,kafka"),
@@ -195,5 +230,25 @@ fn soak_a_million_row_transaction_is_proven_in_bounded_memory() -> Result<()> {
         peak_kilobytes * 1024 / 1_000_000
     );
     assert!(peak_kilobytes * 1024 < 256_000_000);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn soak_the_watcher_reads_on_after_each_of_thirty_broker_restarts() -> Result<()> {
+    let rig = Rig::new(start_stack(StackOptions::default())?, "restarts", &[])?;
+    rig.run(&["setup", "--apply"], 0)?;
+    let watch = rig.watch(&[])?;
+    rig.gate(0)?;
+    for _ in 0..30 {
+        rig.sql(&["CALL trade(20)"])?;
+        rig.stack.stop(Server::Kafka)?;
+        watch.until("the outage to show", |status| {
+            status["problems"]["Kafka"].is_string()
+        })?;
+        rig.stack.restart(Server::Kafka)?;
+
+        assert_eq!(rig.gate(0)?["findings"], json!([]));
+    }
     Ok(())
 }

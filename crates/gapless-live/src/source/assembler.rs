@@ -5,12 +5,13 @@ use std::mem::take;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use crossbeam_channel::Sender;
 use gapless_core::{Key, Name, Op, Position, SourceLine};
 
 use super::catalog::{Catalog, Route};
 use super::output::{Action, Message, Row, Value, plain_table_name};
+use super::overlap::{Commit, Overlap, Tail};
 use super::row_key::keys_of;
 use super::server::Server;
 use super::witnessed::{Batch, Coverage, Mark, OutboxRow, Witnessed};
@@ -26,6 +27,7 @@ const CATALOG_MAX_AGE: Duration = Duration::from_secs(5);
 pub(super) struct Assembler {
     pub mark: Mark,
     pub catalog: Catalog,
+    pub overlap: Overlap,
     sender: Sender<Witnessed>,
     keep_outbox_rows: bool,
     /// Tables that a change showed to be beyond matching.
@@ -42,6 +44,8 @@ struct Transaction {
     kept_bytes: usize,
     in_pieces: bool,
     touched_rows: bool,
+    /// It was read before, on an earlier connection.
+    is_repeat: bool,
 }
 
 impl Assembler {
@@ -56,8 +60,8 @@ impl Assembler {
             catalog,
             sender,
             keep_outbox_rows,
+            overlap: Overlap::default(),
             found_blind: BTreeMap::new(),
-
             catalog_suspect: false,
             ready: Batch::default(),
             open: None,
@@ -75,6 +79,12 @@ impl Assembler {
             log::warn!("{table} cannot be proven: {reason}");
         }
         self.ready.lines.push(coverage.start_line(lsn, counts));
+        if !self.mark.unbroken {
+            self.mark.tail = Some(Tail {
+                from: lsn,
+                commit: None,
+            });
+        }
         self.mark = Mark {
             through: Some(lsn),
             unbroken: true,
@@ -94,13 +104,26 @@ impl Assembler {
         self.send_ready()
     }
 
+    /// Ends the source log for good, and fails.
+    pub fn refuse_other_history(&mut self) -> Result<()> {
+        self.abandon_transaction()?;
+        self.mark.rewound = true;
+        self.lose("the source went back in time")?;
+        bail!(
+            "the source's log went back before what was witnessed, as after a restore; start again with a new state file"
+        )
+    }
+
     pub fn abandon_transaction(&mut self) -> Result<()> {
         self.open = None;
         self.send(Witnessed::Discard)
     }
 
     /// The server has decoded everything up to `lsn`.
-    pub fn progress(&mut self, lsn: Position) {
+    pub fn progress(&mut self, lsn: Position) -> Result<()> {
+        if self.open.is_none() && !self.overlap.accepts_progress(lsn) {
+            return self.refuse_other_history();
+        }
         if self.open.is_none() && Some(lsn) > self.mark.through {
             self.mark.through = Some(lsn);
             self.ready
@@ -108,6 +131,7 @@ impl Assembler {
                 .pop_if(|line| matches!(line, SourceLine::Progress { .. }));
             self.ready.lines.push(SourceLine::Progress { lsn });
         }
+        Ok(())
     }
 
     pub fn flush(&mut self) -> Result<()> {
@@ -155,11 +179,13 @@ impl Assembler {
             Message::Begin(xid) => {
                 self.open = Some(Transaction {
                     xid,
+                    is_repeat: self.overlap.repeats(xid),
                     ..Transaction::default()
                 })
             }
             Message::Commit => self.commit(lsn)?,
             Message::Logical => {}
+            _ if self.transaction()?.is_repeat => {}
             Message::Truncate(tables) => {
                 let mut names = BTreeSet::new();
                 for table in tables {
@@ -305,20 +331,30 @@ impl Assembler {
             .open
             .take()
             .context("test_decoding sent a COMMIT with no BEGIN")?;
-        self.catalog_suspect |= !open.touched_rows;
-        if open.batch.lines.is_empty() && !open.in_pieces {
-            self.progress(lsn);
+        let commit = Commit { xid: open.xid, lsn };
+        if !self.overlap.accepts_commit(commit) {
+            return self.refuse_other_history();
+        } else if open.is_repeat {
             return Ok(());
+        }
+        self.catalog_suspect |= !open.touched_rows;
+        if open.in_pieces {
+            self.flush()?;
+        }
+        self.mark.tail = (self.mark.through).map(|from| Tail {
+            from,
+            commit: Some(commit),
+        });
+        if open.batch.lines.is_empty() && !open.in_pieces {
+            return self.progress(lsn);
         }
         open.batch
             .lines
             .push(SourceLine::Commit { xid: open.xid, lsn });
+        self.mark.through = Some(lsn);
         if open.in_pieces {
-            self.flush()?;
-            self.mark.through = Some(lsn);
             return self.send(Witnessed::Completion(open.batch, self.mark.clone()));
         }
-        self.mark.through = Some(lsn);
         self.ready.lines.append(&mut open.batch.lines);
         self.ready.outbox_rows.append(&mut open.batch.outbox_rows);
         if self.ready.lines.len() >= BATCH_LINES {

@@ -7,6 +7,7 @@ mod assembler;
 pub(crate) mod catalog;
 pub(crate) mod key_type;
 mod output;
+mod overlap;
 mod partitions;
 mod row_key;
 pub(crate) mod server;

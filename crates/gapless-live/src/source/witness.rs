@@ -15,6 +15,7 @@ use tokio::runtime::Runtime;
 
 use super::assembler::Assembler;
 use super::catalog::Catalog;
+use super::overlap::Overlap;
 use super::server::{PLUGIN, Server, Slot, drop_witness_slot};
 use super::{Mark, Witnessed};
 use crate::Pipeline;
@@ -124,11 +125,7 @@ impl Witness {
         );
         let mark = self.assembler.mark.clone();
         if mark.rewound || mark.through > Some(server.wal_end) {
-            self.assembler.mark.rewound = true;
-            self.assembler.lose("the source went back in time")?;
-            bail!(
-                "the source's log went back before what was witnessed, as after a restore; start again with a new state file"
-            );
+            self.assembler.refuse_other_history()?;
         }
         let mut existing = self.await_release(&mut link.session)?;
         let break_reason = match &existing {
@@ -150,7 +147,13 @@ impl Witness {
             self.create_slot(&mut link)?;
         }
         let _context = self.runtime.enter();
-        let from = self.assembler.mark.through.unwrap_or_default();
+        let through = self.assembler.mark.through.unwrap_or_default();
+        let tail = self
+            .assembler
+            .mark
+            .tail
+            .filter(|_| self.assembler.mark.unbroken);
+        let from = tail.map_or(through, |tail| tail.from);
         (link
             .stream
             .0
@@ -160,13 +163,17 @@ impl Witness {
         let confirmed =
             Slot::read(&mut link.session, &self.slot.name)?.and_then(|slot| slot.confirmed);
         let confirmed = confirmed.context("the witness's slot has vanished")?;
-        if confirmed > from {
+        self.assembler.overlap = tail.map_or_else(Overlap::default, |tail| {
+            Overlap::new(tail, through, confirmed)
+        });
+        if confirmed > through {
             self.assembler
                 .lose("something else moved the witness's slot forward")?;
         }
         self.assembler.refresh_catalog(&mut link.session)?;
         if !self.assembler.mark.unbroken {
-            self.assembler.start(confirmed.max(from), &BTreeMap::new());
+            self.assembler
+                .start(confirmed.max(through), &BTreeMap::new());
         }
         self.assembler.flush()?;
         Ok(link)
@@ -275,7 +282,7 @@ impl Witness {
                             parse_keepalive_message(frame)
                                 .map_err(postgres_error)?
                                 .wal_end,
-                        )),
+                        ))?,
                     }
                 }
                 if !is_due(&mut flushed, FLUSH_INTERVAL) {

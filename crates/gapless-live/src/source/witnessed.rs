@@ -6,6 +6,7 @@ use std::sync::Arc;
 use gapless_core::{Key, Name, Position, SourceLine};
 use serde::{Deserialize, Serialize};
 
+use super::overlap::Tail;
 use super::partitions::Partitions;
 
 pub(crate) enum Witnessed {
@@ -42,9 +43,10 @@ pub(crate) struct Mark {
     pub unbroken: bool,
     pub timeline: u32,
     pub coverage: Arc<Coverage>,
-    /// The source's log was seen to end before `through`. What it writes there next is another history.
+    /// The source was seen to have lost some of the log up to `through`. What it writes there is another history.
     pub rewound: bool,
     pub partitions: Arc<Partitions>,
+    pub tail: Option<Tail>,
 }
 
 impl Mark {
