@@ -116,9 +116,13 @@ impl Snapshots {
         row: RowId,
         after_stream: bool,
     ) -> bool {
+        // Without the header, the id of the snapshot's own transaction tells two attempts at one position apart.
+        let run = change.run.or(change
+            .transaction
+            .filter(|_| change.dialect == Dialect::Postgres));
         let found = self
             .attempts
-            .binary_search_by_key(&(at, change.run), |attempt| (attempt.position, attempt.run));
+            .binary_search_by_key(&(at, run), |attempt| (attempt.position, attempt.run));
         let index = found.unwrap_or_else(|mut index| {
             if self.attempts.len() >= MOST_ATTEMPTS {
                 // Give up a re-read before an attempt that the initial snapshot's proof needs.
@@ -132,7 +136,7 @@ impl Snapshots {
                 index,
                 Attempt {
                     position: at,
-                    run: change.run,
+                    run,
                     ..Attempt::default()
                 },
             );

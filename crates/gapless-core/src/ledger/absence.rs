@@ -44,6 +44,8 @@ pub struct Surroundings<'a> {
     pub chain: &'a Chain,
     pub snapshots: &'a Snapshots,
     pub duty: Duty,
+    /// The first reading of the committed position is still to come, and may be an earlier sign of the connector.
+    pub awaits_first_commit: bool,
 }
 
 impl Ledger {
@@ -110,7 +112,8 @@ impl Ledger {
                 return Some(self.fate_before_snapshot(entry, judging, around.snapshots));
             }
             Duty::FirstSign(position) if entry.commit <= position => {
-                return Some(Fate::Doubtful(Doubt::BeforeFirstSign));
+                return (!around.awaits_first_commit)
+                    .then_some(Fate::Doubtful(Doubt::BeforeFirstSign));
             }
             _ => {}
         }
@@ -135,17 +138,26 @@ impl Ledger {
             passed.is_some_and(|&(from, to)| entry.commit > from && entry.lsn <= to)
                 && (entry.key.is_none() || judging.stream.lane(lane).history.has_forgotten())
         };
-        Some(if judging.stream.hides(&homes, entry.lsn, entry.commit) {
-            Fate::Doubtful(Doubt::Hidden)
-        } else if let Some(setting) = filter {
-            Fate::Doubtful(Doubt::Filtered(setting.into()))
-        } else if unidentified {
-            Fate::Doubtful(Doubt::Unidentified)
-        } else if homes.iter().any(is_unheard) {
-            Fate::Doubtful(Doubt::Unheard)
-        } else {
-            Fate::Lost(barrier)
-        })
+        // The topic may have had fewer partitions when it took the records that were gone before the first look.
+        let predates_watch = judging.stream.is_live()
+            && judging.stream.hides(
+                &judging.stream.homes(table, None),
+                entry.lsn,
+                Position::START.after(),
+            );
+        Some(
+            if predates_watch || judging.stream.hides(&homes, entry.lsn, entry.commit) {
+                Fate::Doubtful(Doubt::Hidden)
+            } else if let Some(setting) = filter {
+                Fate::Doubtful(Doubt::Filtered(setting.into()))
+            } else if unidentified {
+                Fate::Doubtful(Doubt::Unidentified)
+            } else if homes.iter().any(is_unheard) {
+                Fate::Doubtful(Doubt::Unheard)
+            } else {
+                Fate::Lost(barrier)
+            },
+        )
     }
 
     fn fate_before_snapshot(

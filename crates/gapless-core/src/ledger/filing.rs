@@ -67,8 +67,10 @@ impl Ledger {
                 }
             } else {
                 let number = entry.transaction_number;
+                // A doubt must not spread over transactions that are only late, or that are known to be lost.
                 let run = runs
                     .get(runs.partition_point(|run| *run.end() < number))
+                    .filter(|_| fate != Fate::Doubtful(Doubt::Hidden))
                     .cloned();
                 finding =
                     Some(self.file(&entry, fate, &run.unwrap_or(number..=number), judging, duty));

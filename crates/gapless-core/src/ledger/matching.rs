@@ -26,6 +26,9 @@ pub struct Delivery {
     pub commit_time_ms: Option<i64>,
     pub partial: bool,
     pub copy: KeylessCopy,
+    /// It names no commit before it, so earlier transactions can have higher floors, and only its time places it.
+    #[serde(default)]
+    pub unanchored: bool,
 }
 
 /// What tells one record without a key from another at the same LSN.
@@ -156,6 +159,7 @@ impl Ledger {
                         commit_time_ms: None,
                         partial: true,
                         copy: KeylessCopy::default(),
+                        unanchored: false,
                     })
                 }));
         }
@@ -167,6 +171,9 @@ impl Ledger {
                 self.matched_high = self
                     .matched_high
                     .max((delivery.arrival.stamp.floor, delivery.transaction));
+                if !delivery.unanchored {
+                    self.matched_commit_ms = self.matched_commit_ms.max(delivery.commit_time_ms);
+                }
                 self.match_or_keep(delivery, peers);
                 if self.unmatched_count >= SWEEP_AT && self.unmatched_count.is_multiple_of(SWEEP_AT)
                 {
@@ -368,12 +375,18 @@ impl Ledger {
             .map(|initial| initial.position)
             .max(self.from)
             .unwrap_or_default();
+
         for (&transaction, deliveries) in &mut self.unmatched {
-            let is_passed = |then: Position| {
+            let is_passed = |(delivery, then): &mut (Delivery, Position)| {
+                let is_placed = !delivery.unanchored
+                    || delivery.commit_time_ms.is_none()
+                    || delivery.commit_time_ms < self.matched_commit_ms;
                 at_end
-                    || (high > then && (transaction != high_transaction || transaction.is_none()))
+                    || (is_placed
+                        && high > *then
+                        && (transaction != high_transaction || transaction.is_none()))
             };
-            for (delivery, _) in deliveries.extract_if(.., |(_, then)| is_passed(*then)) {
+            for (delivery, _) in deliveries.extract_if(.., is_passed) {
                 self.unmatched_count -= 1;
                 let Arrival { stamp, table, .. } = delivery.arrival;
                 let (from, to) = (stamp.floor, stamp.floor.after());

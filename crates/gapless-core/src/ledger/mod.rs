@@ -115,6 +115,9 @@ pub struct Ledger {
     /// The LSN of the latest change read.
     #[serde(default)]
     last_lsn: Position,
+    /// The latest commit time among the anchored records that matching has handled.
+    #[serde(default)]
+    matched_commit_ms: Option<i64>,
 }
 
 impl Ledger {

@@ -23,6 +23,9 @@ struct Event {
     moved: bool,
     /// Its place in the order of arrival.
     number: u64,
+    /// Known once it is matched.
+    #[serde(default)]
+    floor: Position,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -97,6 +100,7 @@ impl Ledger {
                     .is_some_and(|home| home != lane),
                 offset: peers.stream.lane(lane).next_offset.saturating_sub(1),
                 number: self.outbox.events,
+                floor: Position::START,
             },
         );
         self.outbox.newest_early = Some(row);
@@ -109,9 +113,10 @@ impl Ledger {
         let Some(entry) = judged.as_ref().or_else(|| self.waiting.chain(row).next()) else {
             return;
         };
-        let Some(event) = self.outbox.early.remove(&row) else {
+        let Some(mut event) = self.outbox.early.remove(&row) else {
             return;
         };
+        event.floor = entry.after.max(entry.lsn);
         self.outbox.matched += 1;
         peers.tables[entry.table].changes += 1;
         let previous = self
@@ -123,20 +128,21 @@ impl Ledger {
         let swapped = previous.is_some_and(|(previous, index)| {
             (index < entry.index) != (previous.number < event.number)
         });
+        let later = previous.map_or(event.floor, |(previous, _)| previous.floor.max(event.floor));
         if moved {
-            file_misordered(FindingKind::KeyMoved, entry, event.lane, peers);
+            file_misordered(FindingKind::KeyMoved, entry, later, event.lane, peers);
         } else if swapped
             && !peers
                 .stream
                 .lane(event.lane)
                 .may_hide(Position::START, Position::END)
         {
-            file_misordered(FindingKind::Reordered, entry, event.lane, peers);
+            file_misordered(FindingKind::Reordered, entry, later, event.lane, peers);
         }
         peers
             .stream
             .lane_mut(event.lane)
-            .place_event(event.offset, entry.after.max(entry.lsn));
+            .place_event(event.offset, event.floor);
         if judged.is_some() {
             peers.book.note_arrival(row, entry.lsn, entry.op);
             if let Some(id) = finding.flatten() {
@@ -164,8 +170,14 @@ impl Ledger {
     }
 }
 
-fn file_misordered(kind: FindingKind, entry: &Entry, lane: LaneId, peers: &mut Peers) {
-    let floor = entry.after.max(entry.lsn);
+/// `floor` is that of the later one of the two events.
+fn file_misordered(
+    kind: FindingKind,
+    entry: &Entry,
+    floor: Position,
+    lane: LaneId,
+    peers: &mut Peers,
+) {
     let id = peers.book.file_or_widen(Finding::new(
         Verdict::Gap,
         kind,

@@ -236,6 +236,13 @@ impl Ledger {
                 format!("{held}, but its partitions could not be read from their start."),
             );
         }
+        let is_hidden = |table| stream.hides(&stream.homes(table, None), Position::START, to);
+        if !initial.has_last && judging.tables.iter().any(is_hidden) {
+            return unproven(
+                FindingKind::EvidenceGone,
+                format!("{held}, but records that are gone may have been a later attempt's."),
+            );
+        }
         if let Some(setting) = table
             .filter(judging.settings, Some(Op::Read))
             .or(table.outbox.then_some("transforms"))

@@ -181,6 +181,7 @@ impl Validator {
                 commit_time_ms: change.source_time_ms,
                 partial: change.partial,
                 copy: KeylessCopy::of(change),
+                unanchored: change.previous_commit == PreviousCommit::None,
             };
             let (ledger, mut peers) = self.ledger_and_peers();
             ledger.receive(Held::Change(delivery), &mut peers);

@@ -70,13 +70,19 @@ impl Validator {
         self.stream.drain();
         let (ledger, mut peers) = self.ledger_and_peers();
         ledger.sweep_unmatched(&mut peers, at_end);
-        let known = if self.stream.is_live() {
+        let mut known = if self.stream.is_live() {
             self.stream.readings.drained
         } else {
             self.known_now()
         };
         if self.options.from.is_some() {
             self.ledger.snapshot.waive();
+        }
+        // Until it streams or stores an offset, a connector whose snapshot fell short takes it again, wherever its slot is.
+        let is_short =
+            self.snapshots.initial().is_some() && !self.ledger.snapshot.is_settled(&self.snapshots);
+        if is_short && !known.streaming && !known.past_snapshot {
+            known.committed = Position::START;
         }
         let duty = self.duty(known);
         if let Some(Duty::Snapshot(position)) = duty {
@@ -109,6 +115,7 @@ impl Validator {
                     chain: &self.chain,
                     snapshots: &self.snapshots,
                     duty,
+                    awaits_first_commit: self.stream.is_live() && self.first_committed.is_none(),
                 },
             );
         }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use gapless_core::{Op, Position};
+use rustc_hash::FxHashSet;
 
 use super::history::History;
 use crate::{Delivery, Fate, Stretch, TableKind};
@@ -22,8 +23,12 @@ impl Blind {
             .is_some_and(|first| first.from <= history.base && history.base <= first.to);
         let mut blind = Self {
             stretches: Vec::new(),
-            snapshot: history.initial_is_hidden || !counted || hides_a_delete(history),
+            snapshot: history.initial_is_hidden
+                || !counted
+                || hides_a_delete(history)
+                || begins_with_a_reread(history),
         };
+        blind.note_keyless_repeats(history);
         blind.note_unwitnessed(history, counted);
         if truth.deliveries.iter().any(is_destroyed) {
             let mut partitions: BTreeMap<_, Vec<&Delivery>> = BTreeMap::new();
@@ -52,6 +57,35 @@ impl Blind {
         blind.note_discarded(history);
         blind.note_unsettled(history);
         blind
+    }
+
+    /// Rows without a key can be equal, so a repeat can pass for a lost row of the same snapshot or COPY.
+    fn note_keyless_repeats(&mut self, history: &History) {
+        let mut seen = FxHashSet::default();
+        for delivery in &history.truth.deliveries {
+            let Some(row) = delivery
+                .row
+                .filter(|row| history.tables[row.table].kind == TableKind::Keyless)
+            else {
+                continue;
+            };
+            if seen.insert((row, delivery.snapshot)) {
+                continue;
+            }
+            if row.op == Op::Read {
+                self.snapshot |= history.lost_rows[row.table] > 0;
+            } else if let Some(repeated) =
+                history.change_of(row).map(|index| &history.changes[index])
+            {
+                let siblings = &history.changes[history.changes_in(repeated.span)];
+                if siblings
+                    .iter()
+                    .any(|other| other.lsn == repeated.lsn && other.is_lost())
+                {
+                    self.stretches.push(repeated.span);
+                }
+            }
+        }
     }
 
     fn note_unwitnessed(&mut self, history: &History, counted: bool) {
@@ -175,6 +209,10 @@ impl Blind {
                     to: previous,
                 });
             }
+            // A snapshot can interrupt a transaction, so its row bounds what came before it no better than a change does.
+            if let (Some(stretch), Some(snapshot)) = (&mut open, delivery.snapshot) {
+                stretch.to = stretch.to.max(history.truth.snapshots[snapshot].position);
+            }
             let Some(span) = span else { continue };
             if let Some(stretch) = &mut open {
                 *stretch = Stretch {
@@ -240,4 +278,16 @@ fn hides_a_delete(history: &History) -> bool {
             && change.commit > history.base
             && Some(change.committed_at) <= read_until
     })
+}
+
+/// A snapshot of empty tables sends nothing, so a re-read that comes before any change passes for it.
+fn begins_with_a_reread(history: &History) -> bool {
+    let truth = history.truth;
+    let first = truth
+        .deliveries
+        .iter()
+        .find(|delivery| delivery.row.is_some());
+    let snapshot = first.and_then(|delivery| delivery.snapshot);
+    history.initial.is_some()
+        && snapshot.is_some_and(|index| truth.snapshots[index].only_table.is_some())
 }

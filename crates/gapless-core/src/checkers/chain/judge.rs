@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::filed::short_summary;
 use super::links::{Hole, Link};
 use super::transaction::Transaction;
 use super::{Chain, Half, MOST_OPEN};
@@ -19,10 +20,16 @@ impl Chain {
             .collect();
         ended.sort_unstable();
         for (_, id) in ended {
-            if judge_counts(&self.open[&id], self.unnumbered_through, judging) {
-                self.close(id);
+            let Some(finding) = judge_counts(&self.open[&id], self.unnumbered_through, judging)
+            else {
+                continue;
+            };
+            if let Some(finding) = finding {
+                self.filed.add_short(id, finding, self.open[&id].clone());
             }
+            self.close(id);
         }
+        self.filed.revise(judging);
         if judging.dialect == Dialect::Postgres {
             let (waiting, through) = (self.waiting_places(), judging.known.markers_through);
             for hole in self.links.holes().iter().filter(|hole| hole.to <= through) {
@@ -97,10 +104,13 @@ impl Chain {
                 )
             }
         };
-        judging.book.file(Finding {
+        let id = judging.book.file(Finding {
             evidence: vec![Basis::CommitChain],
             ..finding
         });
+        if explanation.is_none() {
+            self.filed.add_skip(id, hole.from, hole.to);
+        }
     }
 
     /// Whether this task's first row is at `position`, and an earlier task wrote before it.
@@ -161,12 +171,12 @@ fn any_within(sorted: &[Position], hole: &Hole) -> bool {
         .is_some_and(|&place| place < hole.to)
 }
 
-/// Returns whether the transaction is settled.
+/// None while the transaction is unsettled; then the id of its finding, if it is short.
 fn judge_counts(
     transaction: &Transaction,
     unnumbered_through: Option<Position>,
     judging: &mut Judging,
-) -> bool {
+) -> Option<Option<u64>> {
     // Only Postgres's END holds a position that every row of the transaction is before.
     let to = match judging.dialect {
         Dialect::Postgres => transaction.commit,
@@ -176,9 +186,7 @@ fn judge_counts(
             .map(Position::after),
     };
     // A replaced task's rows can lie behind later ones, but were written before its END.
-    let Some(to) = to.filter(|_| judging.has_drained_since(transaction.reading)) else {
-        return false;
-    };
+    let to = to.filter(|_| judging.has_drained_since(transaction.reading))?;
     let from = transaction
         .start
         .map_or(to, |(start, _)| start)
@@ -192,7 +200,7 @@ fn judge_counts(
                 .stream
                 .moved_past(table, None, |passed| passed.position >= to)
         {
-            return false;
+            return None;
         }
         let homes = judging.stream.homes(table, None);
         let explained = judging.stream.hides(&homes, from, to)
@@ -203,12 +211,9 @@ fn judge_counts(
             partitions.extend(homes.iter().map(|&lane| judging.stream.place(lane)));
         }
     }
-    if !missing_rows.is_empty() && judging.rests_on_stream(from, to) {
-        let summary = format!(
-            "The END of the transaction at {} counts {} that never arrived.",
-            judging.dialect.show(to),
-            crate::count(missing_rows.values().sum(), "change", "changes"),
-        );
+    let is_short = !missing_rows.is_empty() && judging.rests_on_stream(from, to);
+    Some(is_short.then(|| {
+        let summary = short_summary(judging.dialect, to, missing_rows.values().sum());
         let barrier = if committed {
             Basis::CommittedPosition
         } else {
@@ -220,7 +225,6 @@ fn judge_counts(
             partitions,
             evidence: vec![Basis::TransactionCounts, barrier],
             ..Finding::new(Verdict::Gap, FindingKind::MissingChanges, from, to, summary)
-        });
-    }
-    true
+        })
+    }))
 }

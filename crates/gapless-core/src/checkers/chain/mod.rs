@@ -1,5 +1,6 @@
 //! Transaction metadata: END's counts show rows lost after the connector, and the commit chain shows a skipped range.
 
+mod filed;
 mod judge;
 mod links;
 mod transaction;
@@ -9,6 +10,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
+use self::filed::Filed;
 use self::links::{Link, Links, Segment};
 use self::transaction::Transaction;
 use crate::arrival::{Arrival, Novelty};
@@ -45,6 +47,8 @@ pub struct Chain {
     pub whole_transactions: u64,
     /// The number of segments at which to look for holes that can be closed.
     tidy_at: usize,
+    #[serde(default)]
+    filed: Filed,
 }
 
 impl Chain {
@@ -74,6 +78,12 @@ impl Chain {
             }
             return;
         };
+        if let PreviousCommit::At(previous) = change.previous_commit {
+            self.filed.observe_row_after(previous);
+        }
+        if let Some(transaction) = self.filed.short_mut(id) {
+            return transaction.add_row(arrival.table, order, novelty == Novelty::First);
+        }
         // A row of unknown novelty may be a first copy, and counting it too often can only hide a gap.
         let may_be_first = novelty == Novelty::First
             || (novelty == Novelty::Unknown && !self.links.contains(floor));
@@ -132,6 +142,7 @@ impl Chain {
         reading: u64,
     ) -> bool {
         let half = self.halves.remove(&id);
+        commit.inspect(|&commit| self.filed.observe_commit(commit));
         if let (None, Some(commit), false) = (half, commit, repeat) {
             self.halves.insert(id, Half::End { commit });
         }

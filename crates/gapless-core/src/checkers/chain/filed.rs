@@ -1,0 +1,107 @@
+//! The latest gaps that the chain filed. A replaced task or a replay can still bring what they lack.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use serde::{Deserialize, Serialize};
+
+use super::transaction::Transaction;
+use crate::judging::Judging;
+use crate::{Dialect, Position, Resolution, count};
+
+const MOST_SHORT: usize = 1024;
+const MOST_SKIPS: usize = 16;
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Skip {
+    finding: u64,
+    from: Position,
+    to: Position,
+    /// Since the filing, a row has named `from` as the commit before it, and an END has come for `to`.
+    resumed: bool,
+    reached: bool,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Filed {
+    /// The transactions that lack rows, by id, each with its finding.
+    short: BTreeMap<u64, (u64, Transaction)>,
+    skips: VecDeque<Skip>,
+}
+
+impl Filed {
+    pub fn add_short(&mut self, id: u64, finding: u64, transaction: Transaction) {
+        if self.short.len() == MOST_SHORT {
+            self.short.pop_first();
+        }
+        self.short.insert(id, (finding, transaction));
+    }
+
+    pub fn short_mut(&mut self, id: u64) -> Option<&mut Transaction> {
+        self.short.get_mut(&id).map(|(_, transaction)| transaction)
+    }
+
+    pub fn add_skip(&mut self, finding: u64, from: Position, to: Position) {
+        self.skips.truncate(MOST_SKIPS - 1);
+        self.skips.push_front(Skip {
+            finding,
+            from,
+            to,
+            resumed: false,
+            reached: false,
+        });
+    }
+
+    pub fn observe_row_after(&mut self, previous_commit: Position) {
+        for skip in &mut self.skips {
+            skip.resumed |= skip.from == previous_commit;
+        }
+    }
+
+    pub fn observe_commit(&mut self, commit: Position) {
+        for skip in &mut self.skips {
+            skip.reached |= skip.to == commit;
+        }
+    }
+
+    /// Takes what came after all off the findings.
+    pub fn revise(&mut self, judging: &mut Judging) {
+        self.short
+            .retain(|_, (finding, _)| judging.book.can_grow(*finding));
+        for (finding, transaction) in self.short.values() {
+            recount(*finding, transaction, judging);
+        }
+        self.skips
+            .retain(|skip| judging.book.can_grow(skip.finding));
+        for skip in self
+            .skips
+            .iter()
+            .filter(|skip| skip.resumed && skip.reached)
+        {
+            judging.book.edit(skip.finding).resolution = Some(Resolution::Withdrawn);
+        }
+    }
+}
+
+fn recount(id: u64, transaction: &Transaction, judging: &mut Judging) {
+    let filed = &judging.book.findings()[id as usize - 1].missing_rows;
+    let absent: BTreeMap<_, _> = (transaction.tables.iter())
+        .map(|rows| (judging.tables[rows.table].name.clone(), rows.absent()))
+        .filter(|(table, rows)| *rows > 0 && filed.contains_key(table))
+        .collect();
+    if absent != *filed {
+        let finding = judging.book.edit(id);
+        match absent.values().sum() {
+            0 => finding.resolution = Some(Resolution::Withdrawn),
+            rows => finding.summary = short_summary(judging.dialect, finding.to, rows),
+        }
+        finding.missing_rows = absent;
+    }
+}
+
+pub fn short_summary(dialect: Dialect, commit: Position, rows: u64) -> String {
+    format!(
+        "The END of the transaction at {} counts {} that never arrived.",
+        dialect.show(commit),
+        count(rows, "change", "changes")
+    )
+}
