@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use gapless_lab::Server;
@@ -25,6 +25,18 @@ fn watch_stream_alone(rig: &Rig, arguments: &[&str]) -> Result<Watch> {
     Ok(watch)
 }
 
+fn transactional_producer(rig: &Rig) -> Result<BaseProducer> {
+    let mut config = rig.stack.broker().client_config().clone();
+    let producer: BaseProducer = config.set("transactional.id", &rig.name).create()?;
+    producer.init_transactions(TIMEOUT)?;
+    Ok(producer)
+}
+
+fn insert_at(lsn: u64) -> String {
+    let sequence = format!(r#"["{}","{lsn}"]"#, lsn - 1);
+    json!({"op": "c", "source": {"schema": "public", "table": "orders", "lsn": lsn, "sequence": sequence}}).to_string()
+}
+
 fn send(producer: &BaseProducer, topic: &str, value: &[u8]) -> Result<()> {
     producer
         .send(BaseRecord::<[u8], _>::to(topic).payload(value))
@@ -43,17 +55,10 @@ fn only_committed_records_count_and_a_replaced_tail_is_noticed() -> Result<()> {
     );
     let write = |outcomes: &[bool]| -> Result<()> {
         broker.create_topic(topic, 1)?;
-        let producer: BaseProducer = broker
-            .client_config()
-            .clone()
-            .set("transactional.id", "alone")
-            .create()?;
-        producer.init_transactions(TIMEOUT)?;
+        let producer = transactional_producer(&rig)?;
         for (lsn, commits) in (100..).step_by(10).zip(outcomes) {
             producer.begin_transaction()?;
-            let sequence = format!(r#"["{}","{lsn}"]"#, lsn - 1);
-            let value = json!({"op": "c", "source": {"schema": "public", "table": "orders", "lsn": lsn, "sequence": sequence}});
-            send(&producer, topic, value.to_string().as_bytes())?;
+            send(&producer, topic, insert_at(lsn).as_bytes())?;
             if *commits {
                 producer.commit_transaction(TIMEOUT)
             } else {
@@ -94,6 +99,49 @@ fn only_committed_records_count_and_a_replaced_tail_is_noticed() -> Result<()> {
             status["findings"][0]["to"].as_u64() > before["findings"][0]["to"].as_u64()
         })
         .map(drop)
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_consumer_that_stops_fetching_is_replaced_and_no_marker_is_taken_for_a_truncation() -> Result<()>
+{
+    let rig = Rig::new(shared_stack()?, "stalled", &[])?;
+    let topic = "stalled.public.orders";
+    rig.stack.broker().create_topic(topic, 1)?;
+    let producer = transactional_producer(&rig)?;
+    // The producer's clock is behind the broker's, which stamps the markers.
+    let sent_ms = SystemTime::UNIX_EPOCH.elapsed()?.as_millis() as i64 - 60_000;
+    let commit = |first_lsn: u64, records: u64| -> Result<()> {
+        producer.begin_transaction()?;
+        for lsn in first_lsn..first_lsn + records {
+            let value = insert_at(lsn);
+            let record = BaseRecord::<str, _>::to(topic)
+                .payload(&value)
+                .timestamp(sent_ms);
+            producer.send(record).map_err(|(error, _)| error)?;
+        }
+        Ok(producer.commit_transaction(TIMEOUT)?)
+    };
+    // The broker holds a fetch back until it has this much, which makes for a silent consumer.
+    std::fs::write(
+        rig.path("kafka.properties"),
+        "fetch.min.bytes=5000\nfetch.wait.max.ms=50000",
+    )?;
+    let watch = watch_stream_alone(&rig, &["--kafka-config", "kafka.properties"])?;
+    commit(100, 1)?;
+    commit(200, 100)?;
+    watch.until("the first records", |status| status["ops"]["c"] == 101)?;
+    commit(400, 1)?;
+    watch.until("the stall to show", |status| {
+        status["problems"].to_string().contains("stopped fetching")
+    })?;
+    commit(500, 100)?;
+    let status = watch.until("the new consumer", |status| {
+        status["ops"]["c"].as_u64() >= Some(202)
+    })?;
+    assert_eq!(status["ops"]["c"], 202);
+    assert!(!has_kind(&status["findings"], "truncated"), "{status}");
+    Ok(())
 }
 
 #[test]

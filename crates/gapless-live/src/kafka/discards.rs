@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::RDKafkaErrorCode;
-use rdkafka::{Offset, TopicPartitionList};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::reader::Cursor;
 use super::{Diagnosis, REQUEST_TIMEOUT};
@@ -55,4 +55,45 @@ pub(super) fn first_replaced_offsets(
         }
     }
     Ok(cuts)
+}
+
+/// A transaction's marker has the broker's time, which can be later than that of the records after it.
+/// So a cut holds only if the last record that was read is gone. `consumer` must report a partition's end.
+pub(super) fn keep_confirmed_cuts(
+    consumer: &BaseConsumer<Diagnosis>,
+    topic: &str,
+    cursors: &[Cursor],
+    cuts: &mut BTreeMap<usize, u64>,
+) -> Result<()> {
+    for (partition, cursor) in cursors.iter().enumerate() {
+        let Some(last) = cursor.last_record.filter(|_| cuts.contains_key(&partition)) else {
+            continue;
+        };
+        let mut place = TopicPartitionList::new();
+        place
+            .add_partition(topic, partition as i32)
+            .set_offset(Offset::Offset(last as i64))?;
+        consumer.assign(&place)?;
+        let is_there = loop {
+            match consumer
+                .poll(REQUEST_TIMEOUT * 6)
+                .context("the broker does not answer")?
+            {
+                Ok(record) => {
+                    break record.offset() as u64 == last
+                        && record.timestamp().to_millis() <= Some(cursor.newest_ms);
+                }
+                Err(KafkaError::PartitionEOF(_)) => break false,
+                Err(error) => match error.rdkafka_error_code() {
+                    Some(RDKafkaErrorCode::AutoOffsetReset) => break false,
+                    Some(RDKafkaErrorCode::GroupAuthorizationFailed) => {}
+                    _ => return Err(error.into()),
+                },
+            }
+        };
+        if is_there {
+            cuts.remove(&partition);
+        }
+    }
+    Ok(())
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 use crossbeam_channel::{Receiver, Sender};
 use gapless_core::{Evidence, Name, TopicBounds};
@@ -14,7 +14,7 @@ use rdkafka::message::{BorrowedMessage, Headers};
 use rdkafka::{Message, Offset, TopicPartitionList};
 use serde::{Deserialize, Serialize};
 
-use super::discards::{first_replaced_offsets, partition_count};
+use super::discards::{first_replaced_offsets, keep_confirmed_cuts, partition_count};
 use super::stall::{Backlog, close_in_background};
 use super::{Diagnosis, KafkaSettings, REQUEST_TIMEOUT};
 use crate::Pipeline;
@@ -69,6 +69,7 @@ pub(crate) struct Reader {
     notification_topic: Option<Name>,
     decoder: Decoder,
     cursors: Cursors,
+    backlog: Backlog,
     fetched: Fetched,
     sender: Sender<Fetched>,
 }
@@ -90,6 +91,7 @@ impl Reader {
                 .map(Name::new),
             decoder,
             cursors,
+            backlog: Backlog::new(),
             fetched: Fetched::default(),
             sender,
         })
@@ -98,7 +100,7 @@ impl Reader {
     /// `surveys` must have been through the validator, so that it knows of any records that retention took.
     pub fn run(mut self, surveys: &Receiver<Vec<TopicBounds>>, stop: &Stop, problems: &Problems) {
         loop {
-            let outcome = self.connect().and_then(|consumer| {
+            let outcome = self.connect_with(&[]).and_then(|consumer| {
                 let outcome = self.consume(&consumer, surveys, stop, problems);
                 if !stop.is_asked() {
                     close_in_background(consumer);
@@ -117,9 +119,10 @@ impl Reader {
         }
     }
 
-    fn connect(&self) -> Result<BaseConsumer<Diagnosis>> {
+    fn connect_with(&self, overrides: &[(&str, &str)]) -> Result<BaseConsumer<Diagnosis>> {
         let defaults = [&DEFAULTS[..], &[("group.id", self.group.as_str())]].concat();
-        self.settings.client(&defaults, &FIXED)
+        self.settings
+            .client(&defaults, &[&FIXED[..], overrides].concat())
     }
 
     /// Returns when the consumer has lost its place in some partition, or has stopped fetching from one.
@@ -130,15 +133,16 @@ impl Reader {
         stop: &Stop,
         problems: &Problems,
     ) -> Result<()> {
-        let (mut backlog, mut ran_dry) = (Backlog::new(), false);
+        let mut ran_dry = false;
         let mut assigned: BTreeMap<Name, usize> = BTreeMap::new();
         let mut positions_read = Instant::now();
         while !stop.is_asked() {
             if let Some(topics) = surveys.try_iter().last() {
-                if self.forget_deleted(consumer, &topics)?
-                    || (ran_dry && backlog.is_stuck(&topics, &self.cursors))
-                {
+                if self.forget_deleted(consumer, &topics)? {
                     return self.flush();
+                }
+                if ran_dry && !assigned.is_empty() {
+                    self.refuse_stall(consumer, &topics)?;
                 }
                 self.assign(consumer, &topics, &mut assigned)?;
             }
@@ -178,6 +182,22 @@ impl Reader {
                 }
             }
             self.flush()?;
+        }
+        Ok(())
+    }
+
+    fn refuse_stall(
+        &mut self,
+        consumer: &BaseConsumer<Diagnosis>,
+        topics: &[TopicBounds],
+    ) -> Result<()> {
+        for (topic, partition, offset) in self.backlog.unmoved(topics, &self.cursors) {
+            // Unlike the survey's end, the consumer's own stops at an open Kafka transaction.
+            let bounds = consumer.fetch_watermarks(&topic, partition as i32, REQUEST_TIMEOUT);
+            if !bounds.is_ok_and(|(_, end)| end as u64 == offset) {
+                self.backlog.wait_longer();
+                bail!("it stopped fetching from partition {partition} of {topic}");
+            }
         }
         Ok(())
     }
@@ -243,8 +263,16 @@ impl Reader {
             }
             let cursors = self.cursors.entry(topic.clone()).or_default();
             cursors.resize(cursors.len().max(partitions.len()), Cursor::default());
-            let cuts =
+            let mut cuts =
                 first_replaced_offsets(consumer, topic, &cursors[..partitions.len()], *known)?;
+            if !cuts.is_empty() {
+                keep_confirmed_cuts(
+                    &self.connect_with(&[("enable.partition.eof", "true")])?,
+                    topic,
+                    &self.cursors[topic],
+                    &mut cuts,
+                )?;
+            }
             let mut list = TopicPartitionList::new();
             for (partition, bounds) in partitions.iter().enumerate().skip(*known) {
                 let next_offset = self.cursors[topic][partition].next_offset;

@@ -1,5 +1,6 @@
 //! Noticing a client that has stopped working. After a broker's restart, librdkafka can stay silent for good.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use gapless_core::{Name, TopicBounds};
@@ -7,37 +8,50 @@ use gapless_core::{Name, TopicBounds};
 use super::reader::Cursors;
 use crate::threads::is_due;
 
-/// An open Kafka transaction also holds a partition still, so this much is spent before a client is replaced.
 pub(super) const PATIENCE: Duration = Duration::from_secs(5);
+const LONGEST_PATIENCE: Duration = Duration::from_secs(300);
 
-/// The partitions that had records to read at the last look, and where they stood.
+/// A partition, and the offset that the consumer stands at.
+pub(super) type Place = (Name, usize, u64);
+
+/// The partitions in which the consumer was not at the end at the last look.
 pub(super) struct Backlog {
-    behind: Vec<(Name, usize, u64)>,
+    places: BTreeSet<Place>,
     looked: Instant,
+    patience: Duration,
 }
 
 impl Backlog {
     pub fn new() -> Self {
         Self {
-            behind: Vec::new(),
+            places: BTreeSet::new(),
             looked: Instant::now(),
+            patience: PATIENCE,
         }
     }
 
-    /// Whether a partition has had records to read for a while, and none has come.
-    pub fn is_stuck(&mut self, topics: &[TopicBounds], cursors: &Cursors) -> bool {
-        if !is_due(&mut self.looked, PATIENCE) {
-            return false;
+    /// The places that have been away from their partition's end for a while, without moving.
+    pub fn unmoved(&mut self, topics: &[TopicBounds], cursors: &Cursors) -> Vec<Place> {
+        if !is_due(&mut self.looked, self.patience) {
+            return Vec::new();
         }
-        let behind = topics.iter().flat_map(|bounds| {
+        let places = topics.iter().flat_map(|bounds| {
             let cursors = cursors.get(&bounds.topic).into_iter().flatten();
             (cursors.zip(&bounds.partitions).enumerate())
-                .filter(|(_, (cursor, offsets))| cursor.next_offset < offsets.end)
+                .filter(|(_, (cursor, offsets))| cursor.next_offset != offsets.end)
                 .map(|(index, (cursor, _))| (bounds.topic.clone(), index, cursor.next_offset))
         });
-        let mut before = std::mem::replace(&mut self.behind, behind.collect());
-        before.sort();
-        (self.behind.iter()).any(|place| before.binary_search(place).is_ok())
+        let before = std::mem::replace(&mut self.places, places.collect());
+        if self.places.is_empty() {
+            self.patience = PATIENCE;
+        }
+        self.places.intersection(&before).cloned().collect()
+    }
+
+    /// On a slow link a first fetch takes long, so each new consumer gets more time than the last.
+    pub fn wait_longer(&mut self) {
+        self.places.clear();
+        self.patience = (self.patience * 2).min(LONGEST_PATIENCE);
     }
 }
 
@@ -54,20 +68,21 @@ mod tests {
     use crate::kafka::reader::Cursor;
 
     #[test]
-    fn only_a_partition_that_stays_behind_at_one_offset_is_stuck() {
+    fn only_a_partition_that_stays_off_its_end_is_unmoved() {
         let topics = [TopicBounds {
             topic: "shop.orders".into(),
             compacted: false,
             partitions: vec![OffsetBounds { start: 0, end: 9 }; 2],
         }];
         let mut backlog = Backlog::new();
-        for (offsets, waited, is_stuck) in [
-            ([3, 3], PATIENCE, false),
-            ([3, 3], Duration::ZERO, false),
-            ([4, 4], PATIENCE, false),
-            ([5, 4], PATIENCE, true),
-            ([9, 9], PATIENCE, false),
-            ([9, 9], PATIENCE, false),
+        for (offsets, waited, unmoved) in [
+            ([3, 3], PATIENCE, 0),
+            ([3, 3], Duration::ZERO, 0),
+            ([4, 4], PATIENCE, 0),
+            ([5, 4], PATIENCE, 1),
+            ([9, 9], PATIENCE, 0),
+            ([9, 12], PATIENCE, 0),
+            ([9, 12], PATIENCE, 1),
         ] {
             let cursors = offsets.map(|next_offset| Cursor {
                 next_offset,
@@ -75,7 +90,11 @@ mod tests {
             });
             let cursors = [(topics[0].topic.clone(), cursors.to_vec())].into();
             backlog.looked -= waited;
-            assert_eq!(backlog.is_stuck(&topics, &cursors), is_stuck, "{offsets:?}");
+            assert_eq!(
+                backlog.unmoved(&topics, &cursors).len(),
+                unmoved,
+                "{offsets:?}"
+            );
         }
     }
 }

@@ -25,6 +25,8 @@ pub(super) struct Overlap {
     known: Option<Commit>,
     /// The slot is confirmed short of the known commit, so the server must send it.
     is_owed: bool,
+    /// The server has yet to come as far as `through`.
+    is_open: bool,
 }
 
 impl Overlap {
@@ -33,7 +35,13 @@ impl Overlap {
             through,
             known: tail.commit,
             is_owed: tail.commit.is_some() && confirmed <= tail.from,
+            is_open: true,
         }
+    }
+
+    /// Confirming the slot now would let the next connection start past what is still to be checked.
+    pub fn is_open(&self) -> bool {
+        self.is_open
     }
 
     pub fn repeats(&self, xid: u64) -> bool {
@@ -43,11 +51,13 @@ impl Overlap {
     pub fn accepts_commit(&mut self, commit: Commit) -> bool {
         let is_new = !self.is_owed && !self.repeats(commit.xid) && commit.lsn > self.through;
         self.is_owed = false;
-        self.known.take() == Some(commit) || is_new
+        (self.known.take() == Some(commit) || is_new) && self.accepts_progress(commit.lsn)
     }
 
-    pub fn accepts_progress(&self, lsn: Position) -> bool {
-        !self.is_owed || self.known.is_some_and(|known| lsn < known.lsn)
+    pub fn accepts_progress(&mut self, lsn: Position) -> bool {
+        let is_accepted = !self.is_owed || self.known.is_some_and(|known| lsn < known.lsn);
+        self.is_open &= !(is_accepted && lsn >= self.through);
+        is_accepted
     }
 }
 
@@ -85,6 +95,13 @@ mod tests {
             let all = (commits.iter()).all(|&(xid, lsn)| overlap.accepts_commit(commit(xid, lsn)));
             assert_eq!(all, accepted, "{confirmed} {commits:?}");
         }
+    }
+
+    #[test]
+    fn it_is_open_until_the_server_is_past_what_was_witnessed() {
+        let mut overlap = overlap(90);
+        assert!(overlap.accepts_commit(commit(7, 150)) && overlap.is_open());
+        assert!(overlap.accepts_progress(Position(200)) && !overlap.is_open());
     }
 
     #[test]

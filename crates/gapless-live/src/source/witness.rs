@@ -295,7 +295,11 @@ impl Witness {
                 assembler.flush()?;
                 if is_due(&mut answered, FEEDBACK_INTERVAL) {
                     // The reply tells how far the server has decoded, also when nothing was for us.
-                    let durable = self.durable.load(Ordering::Acquire);
+                    let durable = if assembler.overlap.is_open() {
+                        0
+                    } else {
+                        self.durable.load(Ordering::Acquire)
+                    };
                     (link
                         .stream
                         .0
