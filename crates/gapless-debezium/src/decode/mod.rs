@@ -60,20 +60,13 @@ impl Decoder {
     /// What cannot be decoded becomes [`Body::Unreadable`].
     pub fn decode(&mut self, raw: &RawRecord) -> Record {
         let view = raw.view();
-        self.decode_view(&view)
+        self.try_decode(&view)
             .unwrap_or_else(|outage| self.unreadable(&view, outage.to_string()))
     }
 
     /// As [`decode`](Self::decode), but a registry outage is an error, after which the record can be tried again.
-    pub fn try_decode(&mut self, view: &RecordView<'_>) -> Result<Record, RegistryUnavailable> {
-        self.decode_view(view)
-    }
-
     #[inline(always)]
-    pub(crate) fn decode_view(
-        &mut self,
-        view: &RecordView<'_>,
-    ) -> Result<Record, RegistryUnavailable> {
+    pub fn try_decode(&mut self, view: &RecordView<'_>) -> Result<Record, RegistryUnavailable> {
         if may_be_framed(view) {
             return self.decode_avro(view);
         }

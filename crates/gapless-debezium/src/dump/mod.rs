@@ -148,7 +148,7 @@ impl Batch {
     ) {
         let mut view = RecordView::default();
         let decoded = match line::read(piece.text, buffers, &mut view) {
-            Ok(()) => decoder.decode_view(&view),
+            Ok(()) => decoder.try_decode(&view),
             Err(reason) => Ok(decoder.unreadable(&view, reason)),
         };
         match decoded {
