@@ -13,6 +13,7 @@ use crate::{
 
 /// Changes named by key over all findings. Further ones are counted by table, which quarantines the whole table.
 const MOST_NAMED: usize = 1_000_000;
+const MOST_AWAITED: usize = 10_000;
 
 /// The rows behind a finding's `missing` and `reordered`, in step with them.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -48,6 +49,9 @@ pub struct Book {
     /// Since the last settling: how far each named row was brought up to date, and which changes arrived.
     refreshed: FxHashMap<RowId, Refresh>,
     arrived: FxHashMap<u64, u32>,
+    /// The finding of each doubted change that a replay may still bring, by its identity.
+    #[serde(default)]
+    awaited: FxHashMap<u64, u64>,
 }
 
 impl Book {
@@ -180,10 +184,18 @@ impl Book {
         self.rows[id as usize - 1].doubted += 1;
     }
 
+    /// Has the arrival of this keyed change clear its doubt.
+    pub fn await_doubted(&mut self, id: u64, identity: u64) {
+        if self.awaited.len() < MOST_AWAITED {
+            self.awaited.insert(identity, id);
+        }
+    }
+
     /// One of a finding's doubted changes has arrived after all. The last one withdraws it.
     pub fn clear_doubt(&mut self, id: u64) {
+        let is_open = self.can_grow(id);
         let doubted = &mut self.rows[id as usize - 1].doubted;
-        if *doubted == 1 {
+        if *doubted == 1 && is_open {
             self.edit(id).resolution = Some(Resolution::Withdrawn);
         } else {
             *doubted = doubted.saturating_sub(1);
@@ -219,6 +231,9 @@ impl Book {
     }
 
     pub fn note_arrival(&mut self, row: RowId, lsn: Position, op: Op) {
+        if let Some(id) = self.awaited.remove(&identity(row, lsn, op)) {
+            self.clear_doubt(id);
+        }
         if self.names(row) {
             *self.arrived.entry(identity(row, lsn, op)).or_default() += 1;
         }

@@ -65,6 +65,9 @@ pub struct History {
     pub stale: BTreeMap<RowId, Stale>,
     /// Where a replay began that is still before everything remembered.
     pub deep_replay: Option<Position>,
+    /// The rows that the first transaction changed while the snapshot was taken, whose floors are below its position.
+    #[serde(default)]
+    straddling: FxHashMap<RowId, Position>,
 }
 
 pub struct Outcome {
@@ -134,6 +137,8 @@ impl History {
         let outdated = self.is_outdated(change);
         self.stale.remove(&row.row);
         if outdated && row.key.is_some() {
+            let is_retry =
+                change.snapshot != SnapshotMarker::Incremental && row.stamp.lsn == self.snapshot;
             let index = self.index_from(Stamp {
                 floor: row.stamp.floor,
                 lsn: Position::START,
@@ -142,13 +147,15 @@ impl History {
                 .newest
                 .get(&row.row)
                 .map(|(stamp, _)| stamp.floor)
-                .filter(|&floor| floor >= row.stamp.floor);
+                .filter(|&floor| floor >= row.stamp.floor)
+                .or(self.straddling.get(&row.row).copied().filter(|_| is_retry));
             if newer.is_some() || row.stamp.floor < self.snapshot {
                 self.mark_stale(row, newer, reading, outdated);
             }
         }
-        if change.snapshot != SnapshotMarker::Incremental {
-            self.snapshot = self.snapshot.max(row.stamp.lsn);
+        if change.snapshot != SnapshotMarker::Incremental && row.stamp.lsn > self.snapshot {
+            self.snapshot = row.stamp.lsn;
+            self.straddling.clear();
         }
         outdated
     }
@@ -231,6 +238,9 @@ impl History {
             arrival.stamp.floor = lsn;
         } else if change.previous_commit == PreviousCommit::None {
             self.unanchored = Some((transaction, lsn));
+            if lsn < self.snapshot && self.straddling.len() < REMEMBERED {
+                self.straddling.insert(arrival.row, lsn);
+            }
         }
     }
 

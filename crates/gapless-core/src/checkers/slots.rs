@@ -31,6 +31,13 @@ impl Slots {
             jump: None,
             first_timeline: reading.timeline,
         });
+        // A connector confirms only an offset that it has stored, which shows even if Connect cannot be asked.
+        self.saw_stored_offset |= reading.owner == SlotOwner::Connector
+            && [reading.state, slot.reading.state] == [SlotState::Active; 2]
+            && slot
+                .reading
+                .confirmed
+                .is_some_and(|before| reading.confirmed > Some(before));
         slot.dropped |=
             reading.state == SlotState::Missing && slot.reading.state != SlotState::Missing;
         let leads = reading

@@ -167,6 +167,15 @@ impl Snapshots {
         self.streamed_ms = self.streamed_ms.max(change.source_time_ms);
     }
 
+    /// Takes a change that did not come. An insert after it says nothing of what the snapshot holds.
+    pub fn observe_touch(&mut self, row: RowId, commit: Position) {
+        let is_open =
+            |attempt: &&mut Attempt| attempt.position < commit && attempt.ended_ms.is_some();
+        for attempt in self.attempts.iter_mut().filter(is_open) {
+            attempt.touched.insert(row, ());
+        }
+    }
+
     /// Takes an insert or delete that is known to commit at or after `commit`.
     pub fn observe_overlap(
         &mut self,
@@ -224,6 +233,9 @@ impl Snapshots {
             let was_asked_for = self
                 .none_initial_from
                 .is_some_and(|from| attempt.position >= from);
+            if is_blocking && attempt.position < self.earliest_initial {
+                continue;
+            }
             if is_blocking || was_asked_for || (streamed_before && !is_settled) {
                 break;
             }

@@ -20,6 +20,13 @@ pub enum Duty {
     FirstSign(Position),
 }
 
+impl Duty {
+    pub fn position(self) -> Position {
+        let (Self::Snapshot(position) | Self::FirstSign(position)) = self;
+        position
+    }
+}
+
 #[derive(Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Fate {
     /// The snapshot holds it.
@@ -44,18 +51,19 @@ pub struct Surroundings<'a> {
     pub chain: &'a Chain,
     pub snapshots: &'a Snapshots,
     pub duty: Duty,
+    /// How far the connector had committed at the first look.
+    pub first_committed: Option<Position>,
     /// The first reading of the committed position is still to come, and may be an earlier sign of the connector.
     pub awaits_first_commit: bool,
 }
 
 impl Ledger {
     pub fn judge_absences(&mut self, judging: &mut Judging, around: &Surroundings) {
-        let (Duty::Snapshot(duty) | Duty::FirstSign(duty)) = around.duty;
         let reach = judging
             .stream
             .frontier
             .max(judging.known.committed)
-            .max(duty);
+            .max(around.duty.position());
         // A held record may yet be the one that an entry waits for.
         let limit = self
             .held
@@ -139,7 +147,7 @@ impl Ledger {
                 && (entry.key.is_none() || judging.stream.lane(lane).history.has_forgotten())
         };
         // The topic may have had fewer partitions when it took the records that were gone before the first look.
-        let predates_watch = judging.stream.is_live()
+        let predates_watch = around.first_committed >= Some(entry.commit)
             && judging.stream.hides(
                 &judging.stream.homes(table, None),
                 entry.lsn,

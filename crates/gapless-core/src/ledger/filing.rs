@@ -158,6 +158,13 @@ impl Ledger {
         } else {
             book.add_doubt(id);
         }
+        if fate == Fate::Doubtful(Doubt::Hidden)
+            && entry.key.is_some()
+            && !table.outbox
+            && entry.commit > duty.position()
+        {
+            book.await_doubted(id, entry.identity());
+        }
         // Neighbouring transactions of which the stream has no trace were skipped, rather than dropped one by one.
         let traceless = entry.counted == Counted::NoEnd && run.start() < run.end();
         if matches!(fate, Fate::Lost(_)) && traceless {

@@ -1,16 +1,17 @@
 //! Matching records to the source changes that wait for them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::cell::LazyCell;
 
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use super::keyless::KeylessCopy;
 use super::waiting::Counted;
 use super::{Ledger, Peers};
 use crate::arrival::{Arrival, Novelty};
 use crate::stream::{LaneId, Stream};
 use crate::tables::{RowId, TableId};
-use crate::{Basis, Change, Finding, FindingKind, Op, Position, Verdict};
+use crate::{Basis, Finding, FindingKind, Op, Position, Verdict};
 
 /// Unmatched records kept before those that no source line can still claim are swept out.
 const SWEEP_AT: usize = 8192;
@@ -29,32 +30,6 @@ pub struct Delivery {
     /// It names no commit before it, so earlier transactions can have higher floors, and only its time places it.
     #[serde(default)]
     pub unanchored: bool,
-}
-
-/// What tells one record without a key from another at the same LSN.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct KeylessCopy {
-    /// Rows that differ here are different rows, whoever sent them.
-    content: u64,
-    task: Option<u64>,
-    /// What sets it apart from that task's other rows.
-    serial: u64,
-}
-
-impl KeylessCopy {
-    pub fn of(change: &Change) -> Self {
-        match change.table_order {
-            Some(serial) => Self {
-                serial,
-                ..Self::default()
-            },
-            None => Self {
-                content: change.content,
-                task: change.run,
-                serial: change.digest,
-            },
-        }
-    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -81,15 +56,6 @@ impl Held {
             Self::End { commit, .. } => commit.before(),
         }
     }
-}
-
-/// The records seen for changes that share an LSN and have no key. Each task may have sent the same ones.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct KeylessGroup {
-    /// Serials, by content and task.
-    seen: BTreeMap<(u64, Option<u64>), BTreeSet<u64>>,
-    /// By content.
-    matched: BTreeMap<u64, usize>,
 }
 
 impl Ledger {
@@ -171,9 +137,7 @@ impl Ledger {
                 self.matched_high = self
                     .matched_high
                     .max((delivery.arrival.stamp.floor, delivery.transaction));
-                if !delivery.unanchored {
-                    self.matched_commit_ms = self.matched_commit_ms.max(delivery.commit_time_ms);
-                }
+
                 self.match_or_keep(delivery, peers);
                 if self.unmatched_count >= SWEEP_AT && self.unmatched_count.is_multiple_of(SWEEP_AT)
                 {
@@ -208,12 +172,19 @@ impl Ledger {
         }
     }
 
-    fn match_or_keep(&mut self, delivery: Delivery, peers: &mut Peers) {
+    fn try_match(&mut self, delivery: &Delivery, peers: &mut Peers) -> bool {
         let matched = match delivery.arrival.key {
-            Some(_) => self.match_keyed(&delivery, peers),
-            None => self.match_keyless(&delivery, peers),
+            Some(_) => self.match_keyed(delivery, peers),
+            None => self.match_keyless(delivery, peers),
         };
-        if !matched && self.is_running() {
+        if matched {
+            self.matched_commit_ms = self.matched_commit_ms.max(delivery.commit_time_ms);
+        }
+        matched
+    }
+
+    fn match_or_keep(&mut self, delivery: Delivery, peers: &mut Peers) {
+        if !self.try_match(&delivery, peers) && self.is_running() {
             self.unmatched_count += 1;
             self.unmatched
                 .entry(delivery.transaction)
@@ -247,6 +218,13 @@ impl Ledger {
         let entry = self.waiting.get(index);
         let (after, commit) = (entry.after, entry.commit);
         if in_order.is_some() {
+            for absent in self
+                .waiting
+                .chain(row)
+                .take_while(|earlier| earlier.index < index)
+            {
+                peers.snapshots.observe_touch(row, absent.commit);
+            }
             self.waiting.overtake(row, index, !delivery.partial);
         } else if !peers.stream.lane(delivery.lane).may_hide(stamp.lsn, commit) {
             let to = if commit == Position::END {
@@ -286,57 +264,6 @@ impl Ledger {
         true
     }
 
-    fn match_keyless(&mut self, delivery: &Delivery, peers: &mut Peers) -> bool {
-        let Arrival { row, op, stamp, .. } = delivery.arrival;
-        let mut candidates = self
-            .waiting
-            .chain(row)
-            .filter(|entry| entry.op == op)
-            .map(|entry| entry.index);
-        let (index, is_last) = (candidates.next(), candidates.next().is_none());
-        drop(candidates);
-        let is_named = peers.book.names(row);
-        if index.is_none() && !is_named {
-            return false;
-        }
-        let group = self.keyless.entry(row).or_default();
-        let KeylessCopy {
-            content,
-            task,
-            serial,
-        } = delivery.copy;
-        let (copies, matched) = (
-            group.seen.entry((content, task)).or_default(),
-            group.matched.entry(content).or_default(),
-        );
-        if !copies.insert(serial) {
-            return true;
-        }
-        if copies.len() <= *matched {
-            // This task either repeats the earlier one's rows or carries on after them.
-            if copies.len() == 1 {
-                for index in self
-                    .waiting
-                    .chain(row)
-                    .map(|entry| entry.index)
-                    .collect::<Vec<_>>()
-                {
-                    self.waiting.get_mut(index).ambiguous = true;
-                }
-            }
-            return true;
-        }
-        *matched += 1;
-        if is_last && !is_named {
-            self.keyless.remove(&row);
-        }
-        match index {
-            Some(index) => self.settle_arrived(index, delivery.lane, peers.stream),
-            None => peers.book.note_arrival(row, stamp.lsn, op),
-        }
-        true
-    }
-
     pub(super) fn settle_arrived(&mut self, index: u64, lane: LaneId, stream: &mut Stream) {
         let entry = self.waiting.get(index);
         self.first_matched = crate::earliest(self.first_matched, Some(entry.after));
@@ -361,6 +288,8 @@ impl Ledger {
                     || delivery.novelty == Novelty::First
                 {
                     self.match_or_keep(delivery, peers);
+                } else {
+                    self.try_match(&delivery, peers);
                 }
             }
         }
@@ -375,12 +304,17 @@ impl Ledger {
             .map(|initial| initial.position)
             .max(self.from)
             .unwrap_or_default();
-
         for (&transaction, deliveries) in &mut self.unmatched {
+            let is_committed = LazyCell::new(|| {
+                self.waiting.iter().any(|entry| {
+                    Some(entry.xid.into()) == transaction && entry.commit != Position::END
+                })
+            });
             let is_passed = |(delivery, then): &mut (Delivery, Position)| {
                 let is_placed = !delivery.unanchored
                     || delivery.commit_time_ms.is_none()
-                    || delivery.commit_time_ms < self.matched_commit_ms;
+                    || delivery.commit_time_ms < self.matched_commit_ms
+                    || *is_committed;
                 at_end
                     || (is_placed
                         && high > *then

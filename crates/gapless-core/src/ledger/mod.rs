@@ -3,6 +3,7 @@
 mod absence;
 mod filing;
 mod intake;
+mod keyless;
 mod matching;
 mod outbox;
 mod row_counts;
@@ -18,8 +19,9 @@ use smallvec::SmallVec;
 pub use self::absence::{Duty, Surroundings};
 use self::filing::Group;
 pub use self::intake::SourceError;
-use self::matching::KeylessGroup;
-pub use self::matching::{Delivery, Held, KeylessCopy};
+pub use self::keyless::KeylessCopy;
+use self::keyless::KeylessGroup;
+pub use self::matching::{Delivery, Held};
 use self::outbox::Outbox;
 use self::row_counts::RowCounts;
 use self::snapshot_proof::SnapshotProof;
@@ -115,7 +117,7 @@ pub struct Ledger {
     /// The LSN of the latest change read.
     #[serde(default)]
     last_lsn: Position,
-    /// The latest commit time among the anchored records that matching has handled.
+    /// The latest commit time among the records that have matched.
     #[serde(default)]
     matched_commit_ms: Option<i64>,
 }

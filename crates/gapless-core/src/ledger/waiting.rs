@@ -214,7 +214,7 @@ impl Entry {
         }
     }
 
-    fn identity(&self) -> u64 {
+    pub fn identity(&self) -> u64 {
         crate::arrival::identity(self.row, self.lsn, self.op)
     }
 }

@@ -64,18 +64,19 @@ pub struct Lane {
 impl Lane {
     /// Notes a record, or a commit, at `floor`.
     pub fn advance(&mut self, floor: Position) {
-        if floor >= self.passed.position {
-            self.passed.position = floor;
-            self.close_stretches(floor);
-        }
+        self.place_event(u64::MAX, floor);
     }
 
     /// Notes where an outbox event belongs. Only the source log tells that, so later records may have been read since.
     pub fn place_event(&mut self, offset: u64, floor: Position) {
-        if floor < self.passed.position {
-            return;
+        if floor >= self.passed.position {
+            self.passed.position = floor;
+            self.close_stretches(offset, floor);
         }
-        self.passed.position = floor;
+    }
+
+    /// Ends the open stretches that a record at `offset` comes after.
+    pub fn close_stretches(&mut self, offset: u64, floor: Position) {
         let open = self
             .stretches
             .iter_mut()
@@ -83,17 +84,6 @@ impl Lane {
             .take_while(|stretch| stretch.to == Position::END);
         for stretch in open.filter(|stretch| stretch.last_offset <= offset) {
             stretch.to = floor.max(stretch.from);
-        }
-    }
-
-    pub fn close_stretches(&mut self, to: Position) {
-        for stretch in self
-            .stretches
-            .iter_mut()
-            .rev()
-            .take_while(|stretch| stretch.to == Position::END)
-        {
-            stretch.to = to.max(stretch.from);
         }
     }
 
@@ -122,7 +112,7 @@ impl Lane {
             .nth_back(MOST_FRESH)
             .is_some_and(|stretch| is_fresh(stretch.doubt));
         let grows = |last: &&mut Stretch| match last.doubt {
-            Doubt::Hidden => last.to == Position::END,
+            Doubt::Hidden => doubt == Doubt::Hidden && last.to == Position::END,
             _ => {
                 is_fresh(last.doubt) && is_fresh(doubt) && (is_crowded || last.to == Position::END)
             }

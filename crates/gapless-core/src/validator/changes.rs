@@ -90,7 +90,7 @@ impl Validator {
         if change.snapshot == SnapshotMarker::Incremental {
             lane.advance(floor);
         } else {
-            lane.close_stretches(floor.before());
+            lane.close_stretches(u64::MAX, floor.before());
             let attempts = self.snapshots.attempts.len();
             let is_new =
                 self.snapshots

@@ -57,6 +57,9 @@ pub struct Validator {
     now_ms: Option<u64>,
     /// How far the proof stood when it last moved or had nothing to wait for, and when that was.
     last_moved: (Position, u64),
+    /// How often absences were judged.
+    #[serde(default)]
+    judgings_on_duty: u64,
 }
 
 impl Validator {

@@ -7,10 +7,14 @@ use crate::stream::{Known, LaneId};
 use crate::wording::{Circumstances, describe};
 use crate::{FindingKind, Position};
 
+/// How often to judge before the connector's committed position is taken to be unreadable. It is about five seconds.
+const FIRST_COMMIT_JUDGINGS: u64 = 10;
+
 impl Validator {
     /// What holds of the records read so far. Live, it becomes a barrier once every partition is read to its end.
     pub(super) fn known_now(&self) -> Known {
         let streaming = self.stream.first_streamed.is_some() || self.ledger.first_matched.is_some();
+
         let finished = |has_last: bool, position: Position| {
             has_last || streaming || self.stream.frontier > position
         };
@@ -85,6 +89,10 @@ impl Validator {
             known.committed = Position::START;
         }
         let duty = self.duty(known);
+        self.judgings_on_duty += u64::from(duty.is_some());
+        let awaits_first_commit = self.stream.is_live()
+            && self.first_committed.is_none()
+            && self.judgings_on_duty <= FIRST_COMMIT_JUDGINGS;
         if let Some(Duty::Snapshot(position)) = duty {
             self.snapshots.earliest_initial = position;
             for lane in &mut self.stream.lanes {
@@ -115,7 +123,8 @@ impl Validator {
                     chain: &self.chain,
                     snapshots: &self.snapshots,
                     duty,
-                    awaits_first_commit: self.stream.is_live() && self.first_committed.is_none(),
+                    first_committed: self.first_committed,
+                    awaits_first_commit,
                 },
             );
         }

@@ -10,6 +10,19 @@ fn live() -> Story {
     story
 }
 
+fn slot_at(confirmed: u64) -> SlotReading {
+    SlotReading {
+        owner: SlotOwner::Connector,
+        name: "debezium".into(),
+        state: SlotState::Active,
+        confirmed: Some(Position(confirmed)),
+        stored_offset: None,
+        retained_bytes: 0,
+        limit_bytes: Some(100),
+        timeline: 1,
+    }
+}
+
 #[test]
 fn a_committed_position_is_a_barrier_only_once_the_partitions_are_read() {
     let mut story = live();
@@ -181,17 +194,11 @@ fn an_idle_source_moves_the_proof_on() {
 fn a_slot_warns_before_it_falls_off_the_log_and_remembers_a_jump() {
     let mut story = live();
     let mut read = |state, retained_bytes, confirmed| {
-        let (confirmed, stored_offset) = (Some(Position(confirmed)), Some(Position(1000)));
-        let (owner, name) = (SlotOwner::Connector, "debezium".into());
         story.tell(Evidence::Slot(SlotReading {
-            owner,
-            name,
             state,
-            confirmed,
-            stored_offset,
+            stored_offset: Some(Position(1000)),
             retained_bytes,
-            limit_bytes: Some(100),
-            timeline: 1,
+            ..slot_at(confirmed)
         }));
         story
             .validator
@@ -348,4 +355,38 @@ fn a_long_transaction_is_matched_row_by_row_although_another_committed_meanwhile
         (most_waiting, story.verdict().as_str()),
         (50_000, "complete")
     );
+}
+
+#[test]
+fn a_first_transaction_whose_key_is_spelt_differently_is_no_gap() {
+    let mut story = live();
+    story.update([1]);
+    story.send_change(Change {
+        key: Some(Key::new(r#"{"id":"1"}"#)),
+        source_time_ms: Some(5),
+        ..story.change(0)
+    });
+    story.marker(0, Some(1));
+    story.poll(Some(commit(0)));
+    assert_eq!(story.validator.finish().verdict, Verdict::Unproven);
+}
+
+#[test]
+fn a_short_snapshot_is_a_gap_only_once_the_connector_itself_moves_its_slot() {
+    for (state, expected) in [
+        (SlotState::Inactive, "unproven; snapshot-unverified"),
+        (SlotState::Active, "gap; missing-snapshot-rows"),
+    ] {
+        let mut story = Story::new(Settings::default(), Options::default());
+        story.start_witness(Position(1000), Some(2));
+        story.snapshot();
+        for confirmed in [1000, 1100] {
+            story.tell(Evidence::Slot(SlotReading {
+                state,
+                ..slot_at(confirmed)
+            }));
+        }
+        story.poll(Some(Position(1100)));
+        assert_eq!(story.verdict(), expected);
+    }
 }

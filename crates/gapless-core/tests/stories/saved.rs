@@ -213,6 +213,23 @@ fn a_break_in_the_chain_is_a_skip_only_at_a_restart_with_its_end_in_place() {
 }
 
 #[test]
+fn a_skip_is_withdrawn_only_once_every_transaction_in_it_has_come() {
+    let mut story = unwitnessed(1..8);
+    story.send_marked(1, [0, 1]);
+    story.send_marked(2, [5, 6]);
+    story.poll(None);
+    story.send_marked(3, [2, 4]);
+    story.poll(None);
+    assert_eq!(story.validator.findings()[0].resolution, None);
+    story.send_marked(3, [3]);
+    story.poll(None);
+    assert_eq!(
+        story.validator.findings()[0].resolution,
+        Some(Resolution::Withdrawn)
+    );
+}
+
+#[test]
 fn a_second_end_that_counts_nothing_is_no_barrier() {
     let mut story = Story::plain();
     story.update([1, 2]);

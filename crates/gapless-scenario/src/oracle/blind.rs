@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use gapless_core::{Op, Position};
 use rustc_hash::FxHashSet;
 
-use super::history::History;
+use super::history::{Change, Duty, History};
 use crate::{Delivery, Fate, Stretch, TableKind};
 
 pub struct Blind {
@@ -26,7 +26,7 @@ impl Blind {
             snapshot: history.initial_is_hidden
                 || !counted
                 || hides_a_delete(history)
-                || begins_with_a_reread(history),
+                || history.leading_reread().is_some(),
         };
         blind.note_keyless_repeats(history);
         blind.note_unwitnessed(history, counted);
@@ -129,7 +129,9 @@ impl Blind {
     /// so all that was proven is in doubt.
     fn note_discarded(&mut self, history: &History) {
         let truth = history.truth;
+        let mut sent = FxHashSet::default();
         for delivery in &truth.deliveries {
+            let is_repeat = !sent.insert(delivery.row);
             let (
                 Fate::Truncated {
                     told_at: Some(told_at),
@@ -147,14 +149,11 @@ impl Blind {
                 .change_of(row)
                 .and_then(|change| history.changes[change].lsn)
                 .is_some_and(|lsn| lsn < history.base);
-            let is_repeat = history
-                .change_of(row)
-                .is_some_and(|change| history.changes[change].sent_at < Some(delivery.at));
             if !keyed || may_be_replay || is_repeat || matches!(row.op, Op::Read | Op::Truncate) {
-                let is_witnessed =
-                    |commit| truth.witnessed.iter().any(|stretch| stretch.holds(commit));
                 let next = history.changes.iter().find(|change| {
-                    change.committed_at > told_at && !change.left_out && is_witnessed(change.commit)
+                    change.committed_at > told_at
+                        && !change.left_out
+                        && history.is_witnessed(change.commit)
                 });
                 self.stretches.push(Stretch {
                     from: Position::START,
@@ -173,21 +172,37 @@ impl Blind {
             .map(|(_, position)| *position)
             .max()
             .unwrap_or_default();
+        let is_absent = |change: &Change| {
+            change.is_lost()
+                || (change.duty == Duty::Doubtful && !change.arrived && history.has_zombie)
+        };
         if history
             .changes
             .iter()
-            .any(|change| change.is_lost() && change.commit > settled)
+            .any(|change| is_absent(change) && change.commit > settled)
         {
             self.stretches.push(Stretch {
                 from: settled,
                 to: Position::END,
             });
         }
-        if settled <= history.base && history.lost_rows.iter().any(|rows| *rows > 0) {
+        // A slot that moves says nothing of a snapshot that is still to be taken again.
+        let awaits_retake = truth
+            .deliveries
+            .iter()
+            .all(|delivery| delivery.row.is_none() || delivery.snapshot.is_some())
+            && !truth.skips.is_empty();
+        if (settled <= history.base || awaits_retake)
+            && history.absent_rows.iter().any(|rows| *rows > 0)
+        {
             self.snapshot = true;
             self.stretches.push(Stretch {
                 from: Position::START,
-                to: history.base,
+                to: if awaits_retake {
+                    Position::END
+                } else {
+                    history.base
+                },
             });
         }
     }
@@ -220,9 +235,16 @@ impl Blind {
                     to: stretch.to.max(span.to),
                 };
             }
-            if delivery.fate == Fate::Kept
-                || (delivery.fate == Fate::Expired && delivery.read_at.is_some())
-            {
+            let survives = delivery.fate == Fate::Kept
+                || (delivery.fate == Fate::Expired && delivery.read_at.is_some());
+            // Only the source log tells where an outbox event belongs.
+            let is_event = delivery
+                .row
+                .is_some_and(|row| history.tables[row.table].kind == TableKind::Outbox);
+            // A repeat can come from any earlier place.
+            let is_first =
+                streamed.is_some_and(|change| history.changes[change].sent_at == Some(delivery.at));
+            if survives && is_first && (!is_event || history.is_witnessed(span.to)) {
                 // A record does not name its commit, so it cannot be placed before a transaction that was already open.
                 self.stretches.extend(open.take().map(|stretch| {
                     let open_then = history
@@ -264,12 +286,9 @@ fn is_destroyed(delivery: &Delivery) -> bool {
 
 /// A delete that is skipped while the snapshot reads can change what it holds, with nothing to show for it.
 fn hides_a_delete(history: &History) -> bool {
-    let truth = history.truth;
-    let rows = truth
-        .deliveries
-        .iter()
-        .filter(|delivery| delivery.snapshot.is_some() && delivery.snapshot == history.initial);
-    let read_until = rows.map(|delivery| delivery.at).max();
+    let read_until = history
+        .initial
+        .and_then(|initial| history.ended_at(initial));
     history.changes.iter().any(|change| {
         change.left_out
             && change.row.op == Op::Delete
@@ -278,16 +297,4 @@ fn hides_a_delete(history: &History) -> bool {
             && change.commit > history.base
             && Some(change.committed_at) <= read_until
     })
-}
-
-/// A snapshot of empty tables sends nothing, so a re-read that comes before any change passes for it.
-fn begins_with_a_reread(history: &History) -> bool {
-    let truth = history.truth;
-    let first = truth
-        .deliveries
-        .iter()
-        .find(|delivery| delivery.row.is_some());
-    let snapshot = first.and_then(|delivery| delivery.snapshot);
-    history.initial.is_some()
-        && snapshot.is_some_and(|index| truth.snapshots[index].only_table.is_some())
 }

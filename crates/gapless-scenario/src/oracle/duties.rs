@@ -17,7 +17,10 @@ impl History<'_> {
                 continue;
             };
             left_a_trace[snapshot] = true;
-            if Some(snapshot) < self.initial {
+            // A zombie's late row is stale when it comes, and no earlier.
+            let is_late =
+                delivery.zombie && self.initial.is_some_and(|initial| left_a_trace[initial]);
+            if Some(snapshot) < self.initial && !is_late {
                 let sent = (
                     truth.snapshots[snapshot].position,
                     delivery.fate == Fate::Kept,
@@ -44,6 +47,7 @@ impl History<'_> {
         let unseen_through = unseen
             .map(|(snapshot, _)| snapshot.position)
             .filter(|position| *position < first_streamed)
+            .chain(self.leading_reread())
             .max();
         // Until the connector gives a first sign, nothing then shows that it had started.
         let first_settled = truth
@@ -61,20 +65,10 @@ impl History<'_> {
                 !self.tables[table].captured || self.rows_absent(table, snapshot).0 == 0
             })
         };
-        let has_zombie = truth.deliveries.iter().any(|delivery| delivery.zombie);
-        let began_at = truth
-            .deliveries
-            .iter()
-            .find(|delivery| delivery.snapshot == self.initial)
-            .map(|delivery| delivery.at);
-        let streamed_on = |snapshot: usize| {
-            left_a_trace[snapshot]
-                && truth.settled.iter().any(|&(at, position)| {
-                    Some(at) < began_at && position > truth.snapshots[snapshot].position
-                })
-        };
-        let may_be_initial = (0..self.initial.unwrap_or(0))
-            .find(|&snapshot| has_zombie || sent_whole(snapshot) || streamed_on(snapshot));
+
+        let may_be_initial = (0..self.initial.unwrap_or(0)).find(|&snapshot| {
+            self.has_zombie || sent_whole(snapshot) || self.streamed_on_from(snapshot)
+        });
         let may_be_base = may_be_initial.map_or(apparent_base, |snapshot| {
             truth.snapshots[snapshot].position.min(apparent_base)
         });

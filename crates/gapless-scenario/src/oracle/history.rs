@@ -34,7 +34,7 @@ pub struct Change {
     pub read_at: Option<Duration>,
     /// Kafka holds it, or held it until retention or compaction.
     pub arrived: bool,
-    /// Kafka once discarded its only copy.
+    /// Kafka once discarded its only copy in a partition, or nothing shows that it had one.
     pub discarded: bool,
     /// When the validator could first know that it is gone.
     pub gone_at: Duration,
@@ -68,6 +68,8 @@ pub struct History<'a> {
     pub base: Position,
     /// The records do not show which snapshot was the initial one.
     pub initial_is_hidden: bool,
+    /// A task that had been replaced went on sending.
+    pub has_zombie: bool,
     /// The rows that the initial snapshot failed to deliver, by table.
     pub absent_rows: Vec<u64>,
     /// The same, but none for a table that a later snapshot delivered whole.
@@ -100,6 +102,7 @@ impl<'a> History<'a> {
             initial,
             base: position(initial),
             initial_is_hidden: apparent != initial || vanished,
+            has_zombie: truth.deliveries.iter().any(|delivery| delivery.zombie),
             absent_rows: Vec::new(),
             lost_rows: Vec::new(),
         };
@@ -146,7 +149,7 @@ impl<'a> History<'a> {
 
     fn note_arrivals(&mut self) {
         let (mut zombie_reached, mut kept) = (None, FxHashSet::default());
-        let mut truncated = FxHashSet::default();
+        let (mut truncated, mut expired_unread) = (FxHashSet::default(), FxHashMap::default());
         for delivery in &self.truth.deliveries {
             let place = (&delivery.topic, delivery.partition);
             if matches!(delivery.fate, Fate::Truncated { .. }) {
@@ -155,6 +158,15 @@ impl<'a> History<'a> {
             let Some(index) = delivery.row.and_then(|row| self.by_row.get(&row)) else {
                 continue;
             };
+            // Nothing tells a replay from first copies that nobody read, so it seems to be all that was sent.
+            let unread: &mut Vec<usize> = expired_unread.entry(place).or_default();
+            if delivery.fate == Fate::Expired && delivery.read_at.is_none() {
+                unread.push(*index);
+            } else {
+                for later in unread.drain(..).filter(|later| later > index) {
+                    self.changes[later].discarded = true;
+                }
+            }
             let change = &mut self.changes[*index];
             zombie_reached = zombie_reached.max(delivery.zombie.then_some(*index));
             change.by_zombie |= change.sent_at.is_none() && zombie_reached >= Some(*index);
@@ -168,10 +180,10 @@ impl<'a> History<'a> {
                 }
                 Fate::Kept => {
                     change.arrived = true;
-                    kept.insert(*index);
+                    kept.insert((*index, place));
                 }
                 Fate::Truncated { told_at } => {
-                    change.discarded |= !kept.contains(index);
+                    change.discarded |= !kept.contains(&(*index, place));
                     if delivery.read_at.is_some() {
                         change.gone_at = change.gone_at.max(told_at.unwrap_or(Duration::MAX));
                     }
@@ -213,6 +225,13 @@ impl<'a> History<'a> {
                 .partition_point(|change| change.commit <= position)
         };
         after(stretch.from)..after(stretch.to.max(stretch.from))
+    }
+
+    pub fn is_witnessed(&self, commit: Position) -> bool {
+        self.truth
+            .witnessed
+            .iter()
+            .any(|stretch| stretch.holds(commit))
     }
 
     pub fn losses(&self) -> impl Iterator<Item = Damage> {

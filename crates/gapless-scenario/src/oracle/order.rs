@@ -111,10 +111,14 @@ impl Disorder {
             self.damage.push(Damage {
                 kind: HarmKind::Moved,
                 change: *change,
-                // The move may have shown first in a record that Kafka then removed.
+                // The move may have shown first in a record that Kafka then removed, or in a replay from before the snapshot.
                 partner: after[0]
                     .change
-                    .filter(|_| !after[0].is_visible())
+                    .filter(|first| {
+                        !after[0].is_visible()
+                            || (after[0].row.op != Op::Read
+                                && history.changes[*first].commit <= history.base)
+                    })
                     .unwrap_or(*change),
                 visible_at,
             });
@@ -163,7 +167,11 @@ impl Disorder {
     /// A row that the snapshot lacks comes back at an old version if streaming replays only some of its changes.
     fn note_revival(&mut self, history: &History, arrivals: &[Arrival]) {
         for (place, arrival) in arrivals.iter().enumerate() {
-            let (Some(partner), Op::Create | Op::Update) = (arrival.change, arrival.row.op) else {
+            let is_late_row = arrival.row.op == Op::Read && arrival.delivery.zombie;
+            let Some(partner) = arrival
+                .change
+                .filter(|_| arrival.row.op != Op::Read || is_late_row)
+            else {
                 continue;
             };
             let of_row = |change: &Change| {
@@ -192,9 +200,10 @@ impl Disorder {
                 self.suspects.extend([partner, change]);
             }
             if next.is_none()
+                && arrival.row.op != Op::Delete
                 && arrival.is_visible()
                 && newest.row.op == Op::Delete
-                && newest.duty == Duty::NotOwed
+                && (newest.duty == Duty::NotOwed || (is_late_row && newest.duty == Duty::Doubtful))
             {
                 self.damage.push(Damage {
                     kind: HarmKind::Stale,

@@ -1,17 +1,76 @@
 //! Which snapshot was the initial one, and how many of its rows were lost.
 
-use gapless_core::Op;
+use std::time::Duration;
+
+use gapless_core::{Op, Position};
 use rustc_hash::FxHashSet;
 
 use super::history::History;
-use crate::{Delivery, Fate, Table, TableKind, Truth};
+use crate::{Delivery, Fate, Stretch, Table, TableKind, Truth};
 
 impl History<'_> {
+    fn rows_of(&self, snapshot: usize) -> impl Iterator<Item = &Delivery> {
+        self.truth
+            .deliveries
+            .iter()
+            .filter(move |delivery| delivery.snapshot == Some(snapshot))
+    }
+
+    /// A snapshot of empty tables sends nothing, so a re-read that comes before any change passes for it.
+    pub(super) fn leading_reread(&self) -> Option<Position> {
+        let first = self
+            .truth
+            .deliveries
+            .iter()
+            .find(|delivery| delivery.row.is_some())?;
+        let snapshot = &self.truth.snapshots[first.snapshot?];
+        self.initial
+            .and(snapshot.only_table)
+            .map(|_| snapshot.position)
+    }
+
+    /// When a snapshot's last row reached Kafka.
+    pub(super) fn ended_at(&self, snapshot: usize) -> Option<Duration> {
+        self.rows_of(snapshot).map(|delivery| delivery.at).max()
+    }
+
+    /// Whether the connector streamed past an earlier snapshot before it began the initial one.
+    pub(super) fn streamed_on_from(&self, snapshot: usize) -> bool {
+        let began_at = self
+            .initial
+            .and_then(|initial| self.rows_of(initial).next())
+            .map(|delivery| delivery.at);
+        let is_past = |&(at, position): &(Duration, _)| {
+            Some(at) <= began_at && position > self.truth.snapshots[snapshot].position
+        };
+        // A skip starts where the connector stood, which is at a snapshot unless it had streamed.
+        let is_in_stream = |skip: &Stretch| {
+            skip.from > self.truth.snapshots[snapshot].position
+                && skip.to <= self.base
+                && self
+                    .truth
+                    .snapshots
+                    .iter()
+                    .all(|other| other.position != skip.from)
+        };
+        self.rows_of(snapshot).next().is_some()
+            && (self.truth.settled.iter().any(is_past) || self.truth.skips.iter().any(is_in_stream))
+    }
+
+    /// How many of a table's rows are absent from each snapshot that can fairly be taken for the initial one.
+    pub(super) fn fair_absences(&self, table: usize) -> impl Iterator<Item = u64> {
+        let earlier = (0..self.initial.unwrap_or(0))
+            .filter(|&snapshot| self.has_zombie || self.streamed_on_from(snapshot));
+        earlier
+            .map(move |snapshot| self.rows_absent(table, snapshot).0)
+            .chain([self.absent_rows[table]])
+    }
+
     /// How many of a table's rows a snapshot failed to deliver, and how many it did.
     pub(super) fn rows_absent(&self, table: usize, snapshot: usize) -> (u64, usize) {
-        let sent = self.truth.deliveries.iter().filter(|delivery| {
-            delivery.snapshot == Some(snapshot) && !matches!(delivery.fate, Fate::Truncated { .. })
-        });
+        let sent = self
+            .rows_of(snapshot)
+            .filter(|delivery| !matches!(delivery.fate, Fate::Truncated { .. }));
         let sent = sent
             .filter_map(|delivery| delivery.row)
             .filter(|row| row.table == table);
@@ -22,18 +81,12 @@ impl History<'_> {
 
     /// A snapshot need not be pinned to its position, so it may rightly lack these rows.
     fn deleted_while_read(&self, table: usize, snapshot: usize) -> u64 {
-        let sent = || {
-            self.truth
-                .deliveries
-                .iter()
-                .filter(|delivery| delivery.snapshot == Some(snapshot))
-        };
         let (position, ended_at) = (
             self.truth.snapshots[snapshot].position,
-            sent().map(|delivery| delivery.at).max(),
+            self.ended_at(snapshot),
         );
         let is_held = |id| {
-            sent().any(|delivery| {
+            self.rows_of(snapshot).any(|delivery| {
                 !matches!(delivery.fate, Fate::Truncated { .. })
                     && delivery
                         .row
@@ -52,6 +105,23 @@ impl History<'_> {
             .count() as u64
     }
 
+    /// Whether Kafka holds each row as the initial snapshot had it, as when a zombie went on from an earlier one.
+    fn holds_every_row(&self, table: usize) -> bool {
+        let kept = self
+            .truth
+            .deliveries
+            .iter()
+            .filter(|delivery| delivery.fate == Fate::Kept)
+            .filter_map(|delivery| delivery.row);
+        let held: FxHashSet<_> = kept
+            .filter(|row| row.table == table && row.op != Op::Delete)
+            .map(|row| (row.id, row.version))
+            .collect();
+        self.rows_at(table, self.base)
+            .into_iter()
+            .all(|row| held.contains(&row))
+    }
+
     pub(super) fn rows_absent_and_lost(&self, table: usize) -> (u64, u64) {
         let Some(initial) = self.initial.filter(|_| self.tables[table].captured) else {
             return (0, 0);
@@ -67,7 +137,9 @@ impl History<'_> {
         let made_good = lost == 0
             || (0..initial).filter(is_twin).any(|twin| absent(twin).0 == 0)
             || lost <= self.deleted_while_read(table, initial)
-            || later.any(|later| matches!((absent(later), sent), ((0, 1..), _) | ((0, 0), 0)));
+            || (self.has_zombie && self.holds_every_row(table))
+            || later
+                .any(|later| absent(later).0 == 0 && (sent == 0 || self.ended_at(later).is_some()));
         (lost, if made_good { 0 } else { lost })
     }
 }

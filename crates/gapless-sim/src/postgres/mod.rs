@@ -151,7 +151,7 @@ impl Postgres {
         if slot.invalidated {
             return SourceReply::Refused;
         }
-        slot.active = true;
+        (slot.active, slot.is_read) = (true, false);
         self.stream_start.get_or_insert(slot.confirmed);
         let mut tables: Vec<usize> = self.layout.captured().collect();
         tables.sort_by_key(|table| &self.layout.tables[*table].name);
@@ -170,6 +170,7 @@ impl Postgres {
         let Some(slot) = self.connector_slot.as_mut().filter(|slot| slot.active) else {
             return SourceReply::Disconnected;
         };
+        slot.is_read = true;
         slot.confirm(confirm, &self.database);
         let reread = reread.map(|signal| {
             let reading = self.database.read(&[signal.table], signal.ids.as_deref());

@@ -10,6 +10,8 @@ pub struct Slot {
     /// The oldest WAL that it keeps: the start of any transaction that commits after `confirmed`.
     pub restart: Position,
     pub active: bool,
+    /// Postgres shows a slot as active only once it is read from, which comes after the snapshot.
+    pub is_read: bool,
     pub invalidated: bool,
 }
 
@@ -19,6 +21,7 @@ impl Slot {
             confirmed: database.wal,
             restart: database.oldest_needed_after(database.wal),
             active: false,
+            is_read: false,
             invalidated: false,
         }
     }

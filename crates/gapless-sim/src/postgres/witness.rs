@@ -12,6 +12,7 @@ impl Postgres {
     pub fn start_witness(&mut self) -> SourceLine {
         self.witness_slot = Some(Slot {
             active: true,
+            is_read: true,
             ..Slot::new(&self.database)
         });
         let count = |table: usize| {
@@ -124,7 +125,11 @@ impl Postgres {
                 Some(Slot {
                     invalidated: true, ..
                 }) => SlotState::Invalidated,
-                Some(Slot { active: true, .. }) => SlotState::Active,
+                Some(Slot {
+                    active: true,
+                    is_read: true,
+                    ..
+                }) => SlotState::Active,
                 Some(_) => SlotState::Inactive,
             },
             confirmed: slot.map(|slot| slot.confirmed),

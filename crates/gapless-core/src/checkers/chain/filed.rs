@@ -1,6 +1,6 @@
 //! The latest gaps that the chain filed. A replaced task or a replay can still bring what they lack.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
@@ -10,15 +10,18 @@ use crate::{Dialect, Position, Resolution, count};
 
 const MOST_SHORT: usize = 1024;
 const MOST_SKIPS: usize = 16;
+/// A replay with more commits than this leaves the gap standing.
+const MOST_COMMITS: usize = 20_000;
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Skip {
     finding: u64,
     from: Position,
     to: Position,
-    /// Since the filing, a row has named `from` as the commit before it, and an END has come for `to`.
-    resumed: bool,
-    reached: bool,
+    /// The commits from `from` to `to` that rows have since named as the one before, and those that have had an END.
+    /// Each starts with the end of the range that it cannot get, so they are equal once the chain is whole.
+    named: BTreeSet<Position>,
+    ended: BTreeSet<Position>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -46,20 +49,24 @@ impl Filed {
             finding,
             from,
             to,
-            resumed: false,
-            reached: false,
+            named: [to].into(),
+            ended: [from].into(),
         });
     }
 
     pub fn observe_row_after(&mut self, previous_commit: Position) {
         for skip in &mut self.skips {
-            skip.resumed |= skip.from == previous_commit;
+            if (skip.from..skip.to).contains(&previous_commit) {
+                skip.named.insert(previous_commit);
+            }
         }
     }
 
     pub fn observe_commit(&mut self, commit: Position) {
         for skip in &mut self.skips {
-            skip.reached |= skip.to == commit;
+            if (skip.from..=skip.to).contains(&commit) {
+                skip.ended.insert(commit);
+            }
         }
     }
 
@@ -70,13 +77,11 @@ impl Filed {
         for (finding, transaction) in self.short.values() {
             recount(*finding, transaction, judging);
         }
-        self.skips
-            .retain(|skip| judging.book.can_grow(skip.finding));
-        for skip in self
-            .skips
-            .iter()
-            .filter(|skip| skip.resumed && skip.reached)
-        {
+        self.skips.retain(|skip| {
+            judging.book.can_grow(skip.finding)
+                && skip.named.len() + skip.ended.len() <= MOST_COMMITS
+        });
+        for skip in self.skips.iter().filter(|skip| skip.named == skip.ended) {
             judging.book.edit(skip.finding).resolution = Some(Resolution::Withdrawn);
         }
     }

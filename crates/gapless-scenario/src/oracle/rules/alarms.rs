@@ -66,7 +66,7 @@ impl Trial<'_> {
                     .row
                     .is_some_and(|row| row.op == Op::Read && row.table == table)
         });
-        discarded || self.history.absent_rows[table] > 0
+        discarded || self.history.fair_absences(table).any(|absent| absent > 0)
     }
 
     fn alarm_is_fair(

@@ -45,7 +45,10 @@ impl Trial<'_> {
         }
         for (table, lost) in self.history.lost_rows.iter().enumerate() {
             let named = self.rows_named(table);
-            let reread = named == self.history.absent_rows[table];
+            let reread = self
+                .history
+                .fair_absences(table)
+                .any(|absent| absent == named);
             if named != *lost && !self.blind.snapshot && !reread {
                 let name = &self.history.tables[table].name;
                 return breach(
@@ -59,6 +62,23 @@ impl Trial<'_> {
 
     fn names_in_time(&self) -> Held {
         let truth = self.history.truth;
+        // Unless a whole snapshot has come, only a streamed change shows for certain that none is still to be taken.
+        let is_whole = self
+            .history
+            .initial
+            .is_none_or(|initial| self.history.ended_at(initial).is_some())
+            && self.history.absent_rows.iter().all(|rows| *rows == 0);
+        let first_read = self
+            .history
+            .changes
+            .iter()
+            .filter_map(|change| change.read_at)
+            .min();
+        let past_snapshot_at = if is_whole {
+            Duration::ZERO
+        } else {
+            first_read.unwrap_or(Duration::MAX)
+        };
         for damage in self
             .damage
             .iter()
@@ -75,6 +95,7 @@ impl Trial<'_> {
             let due = damage
                 .visible_at
                 .max(*settled_at)
+                .max(past_snapshot_at)
                 .saturating_add(self.scenario.validator.deadline);
             let mut in_time = self.claims.findings.iter().take_while(|(at, _)| *at <= due);
             if due < self.claims.ended_at

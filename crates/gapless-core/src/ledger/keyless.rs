@@ -1,0 +1,129 @@
+//! Matching records without a key, which only their number tells from a replay.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Delivery, Ledger, Peers};
+use crate::Change;
+use crate::arrival::Arrival;
+
+/// No restart is quicker than this.
+const RESTART_MS: u64 = 300;
+const MOST_BURSTS: usize = 64;
+
+/// What tells one record without a key from another at the same LSN.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct KeylessCopy {
+    /// Rows that differ here are different rows, whoever sent them.
+    content: u64,
+    task: Option<u64>,
+    /// What sets it apart from that task's other rows.
+    serial: u64,
+    /// When it was built, if it has no order number.
+    #[serde(default)]
+    sent_ms: Option<i64>,
+}
+
+impl KeylessCopy {
+    pub fn of(change: &Change) -> Self {
+        match change.table_order {
+            Some(serial) => Self {
+                serial,
+                ..Self::default()
+            },
+            None => Self {
+                content: change.content,
+                task: change.run,
+                serial: change.digest,
+                sent_ms: change.sent_time_ms,
+            },
+        }
+    }
+}
+
+/// The records seen for changes that share an LSN and have no key. Each task may have sent the same ones.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct KeylessGroup {
+    /// Serials, by content and task.
+    seen: BTreeMap<(u64, Option<u64>), BTreeSet<u64>>,
+    /// By content.
+    matched: BTreeMap<u64, usize>,
+    /// The first and last time of each spell in which records were built.
+    #[serde(default)]
+    bursts: Vec<(i64, i64)>,
+}
+
+impl KeylessGroup {
+    /// Where no header names the task, any pause between the records of one LSN may have been a restart.
+    fn burst_of(&mut self, sent_ms: i64) -> u64 {
+        let is_near =
+            |&(first, last): &(i64, i64)| sent_ms.abs_diff(sent_ms.clamp(first, last)) < RESTART_MS;
+        let index = self
+            .bursts
+            .iter()
+            .position(is_near)
+            .unwrap_or(self.bursts.len());
+        match self.bursts.get_mut(index) {
+            Some((first, last)) => (*first, *last) = (sent_ms.min(*first), sent_ms.max(*last)),
+            None if index < MOST_BURSTS => self.bursts.push((sent_ms, sent_ms)),
+            None => {}
+        }
+        index as u64
+    }
+}
+
+impl Ledger {
+    pub(super) fn match_keyless(&mut self, delivery: &Delivery, peers: &mut Peers) -> bool {
+        let Arrival { row, op, stamp, .. } = delivery.arrival;
+        let mut candidates = self
+            .waiting
+            .chain(row)
+            .filter(|entry| entry.op == op)
+            .map(|entry| entry.index);
+        let (index, is_last) = (candidates.next(), candidates.next().is_none());
+        drop(candidates);
+        let is_named = peers.book.names(row);
+        if index.is_none() && !is_named {
+            return false;
+        }
+        let group = self.keyless.entry(row).or_default();
+        let KeylessCopy {
+            content,
+            task,
+            serial,
+            sent_ms,
+        } = delivery.copy;
+        let task = task.or_else(|| sent_ms.map(|sent_ms| group.burst_of(sent_ms)));
+        let (copies, matched) = (
+            group.seen.entry((content, task)).or_default(),
+            group.matched.entry(content).or_default(),
+        );
+        if !copies.insert(serial) {
+            return true;
+        }
+        if copies.len() <= *matched {
+            // This task either repeats the earlier one's rows or carries on after them.
+            if copies.len() == 1 {
+                for index in self
+                    .waiting
+                    .chain(row)
+                    .map(|entry| entry.index)
+                    .collect::<Vec<_>>()
+                {
+                    self.waiting.get_mut(index).ambiguous = true;
+                }
+            }
+            return true;
+        }
+        *matched += 1;
+        if is_last && !is_named {
+            self.keyless.remove(&row);
+        }
+        match index {
+            Some(index) => self.settle_arrived(index, delivery.lane, peers.stream),
+            None => peers.book.note_arrival(row, stamp.lsn, op),
+        }
+        true
+    }
+}
