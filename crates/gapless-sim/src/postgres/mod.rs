@@ -78,6 +78,7 @@ pub struct Postgres {
     pub witness_slot: Option<Slot>,
     /// No new witness slot can be made for now.
     pub witness_barred: bool,
+    witness_lags: u32,
     pub timeline: u32,
     /// Where the connector's first slot began.
     pub stream_start: Option<Position>,
@@ -99,6 +100,7 @@ impl Postgres {
             connector_slot,
             witness_slot: None,
             witness_barred: false,
+            witness_lags: 0,
             timeline: 1,
             layout,
         }

@@ -8,6 +8,9 @@ use rand::Rng;
 
 use super::{Postgres, Slot, SourceReply, Transaction};
 
+/// Rounds in a row. Any more would use up the validator's deadline with no fault to blame.
+const MOST_LAGS: u32 = 5;
+
 impl Postgres {
     pub fn start_witness(&mut self) -> SourceLine {
         self.witness_slot = Some(Slot {
@@ -74,7 +77,10 @@ impl Postgres {
     /// The witness sometimes lags, so that records come before their source lines too.
     fn lines_after(&mut self, after: Position) -> Vec<SourceLine> {
         let transactions = self.database.committed_after(after);
-        let lags = !transactions.is_empty() && self.random.random_bool(0.3);
+        let lags = !transactions.is_empty()
+            && self.random.random_bool(0.3)
+            && self.witness_lags < MOST_LAGS;
+        self.witness_lags = if lags { self.witness_lags + 1 } else { 0 };
         let count = if lags {
             self.random.random_range(0..transactions.len())
         } else {
