@@ -100,7 +100,7 @@ impl History {
             abandoned_replay: None,
         };
 
-        self.anchor(arrival, change);
+        self.anchor(arrival, change, outdated);
         if self.is_ahead(arrival, change.transaction) {
             (self.high, self.high_transaction) = (Some(arrival.stamp), change.transaction);
             self.index = None;
@@ -227,7 +227,7 @@ impl History {
     }
 
     /// A replay of the first transaction can name a commit before it. Such a repeat takes its first copy's place.
-    fn anchor(&mut self, arrival: &mut Arrival, change: &Change) {
+    fn anchor(&mut self, arrival: &mut Arrival, change: &Change, outdated: bool) {
         let (Some(transaction), lsn) = (change.transaction, arrival.stamp.lsn) else {
             return;
         };
@@ -238,7 +238,7 @@ impl History {
             arrival.stamp.floor = lsn;
         } else if change.previous_commit == PreviousCommit::None {
             self.unanchored = Some((transaction, lsn));
-            if lsn < self.snapshot && self.straddling.len() < REMEMBERED {
+            if !outdated && lsn < self.snapshot && self.straddling.len() < REMEMBERED {
                 self.straddling.insert(arrival.row, lsn);
             }
         }
