@@ -231,11 +231,12 @@ impl Book {
     }
 
     pub fn note_arrival(&mut self, row: RowId, lsn: Position, op: Op) {
-        if let Some(id) = self.awaited.remove(&identity(row, lsn, op)) {
+        let identity = identity(row, lsn, op);
+        if let Some(id) = self.awaited.remove(&identity) {
             self.clear_doubt(id);
         }
         if self.names(row) {
-            *self.arrived.entry(identity(row, lsn, op)).or_default() += 1;
+            *self.arrived.entry(identity).or_default() += 1;
         }
     }
 

@@ -8,7 +8,7 @@ use anyhow::Result;
 use gapless_lab::{Server, StackOptions, wait_until};
 use serde_json::json;
 
-use super::rig::{Rig, has_kind, missing, refusal, shared_stack, start_stack};
+use super::rig::{Rig, Watch, has_kind, missing, refusal, shared_stack, start_stack};
 
 #[test]
 #[ignore = "needs Docker"]
@@ -89,21 +89,31 @@ fn fifty_kills_under_load_report_one_gap_once() -> Result<()> {
     Ok(())
 }
 
-#[test]
-#[ignore = "needs Docker"]
-fn a_lasting_slot_carries_the_proof_through_each_server_s_outage() -> Result<()> {
-    let rig = Rig::new(start_stack(StackOptions::default())?, "outages", &[])?;
+fn watched_on_its_own_stack(name: &str) -> Result<(Rig, Watch)> {
+    let rig = Rig::new(start_stack(StackOptions::default())?, name, &[])?;
     rig.run(&["setup", "--apply"], 0)?;
     let watch = rig.watch(&[])?;
     rig.gate(0)?;
+    Ok((rig, watch))
+}
+
+/// Stops a server just after some writes, until the watcher has a problem with `part`.
+fn interrupt(rig: &Rig, watch: &Watch, server: Server, part: &str) -> Result<()> {
+    rig.sql(&["CALL trade(20)"])?;
+    rig.stack.stop(server)?;
+    watch.until("the outage to show", |status| {
+        status["problems"][part].is_string()
+    })?;
+    assert!(watch.get("health")?.contains(r#""healthy":false"#));
+    rig.stack.restart(server)
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_lasting_slot_carries_the_proof_through_each_server_s_outage() -> Result<()> {
+    let (rig, watch) = watched_on_its_own_stack("outages")?;
     for (server, part) in [(Server::Kafka, "Kafka"), (Server::Postgres, "the witness")] {
-        rig.sql(&["CALL trade(20)"])?;
-        rig.stack.stop(server)?;
-        watch.until("the outage to show", |status| {
-            status["problems"][part].is_string()
-        })?;
-        assert!(watch.get("health")?.contains(r#""healthy":false"#));
-        rig.stack.restart(server)?;
+        interrupt(&rig, &watch, server, part)?;
     }
     rig.sql(&["CALL trade(20)"])?;
     assert_eq!(rig.gate(0)?["findings"], json!([]));
@@ -236,18 +246,9 @@ fn soak_a_million_row_transaction_is_proven_in_bounded_memory() -> Result<()> {
 #[test]
 #[ignore = "needs Docker"]
 fn soak_the_watcher_reads_on_after_each_of_thirty_broker_restarts() -> Result<()> {
-    let rig = Rig::new(start_stack(StackOptions::default())?, "restarts", &[])?;
-    rig.run(&["setup", "--apply"], 0)?;
-    let watch = rig.watch(&[])?;
-    rig.gate(0)?;
+    let (rig, watch) = watched_on_its_own_stack("restarts")?;
     for _ in 0..30 {
-        rig.sql(&["CALL trade(20)"])?;
-        rig.stack.stop(Server::Kafka)?;
-        watch.until("the outage to show", |status| {
-            status["problems"]["Kafka"].is_string()
-        })?;
-        rig.stack.restart(Server::Kafka)?;
-
+        interrupt(&rig, &watch, Server::Kafka, "Kafka")?;
         assert_eq!(rig.gate(0)?["findings"], json!([]));
     }
     Ok(())

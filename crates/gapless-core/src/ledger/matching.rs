@@ -137,7 +137,6 @@ impl Ledger {
                 self.matched_high = self
                     .matched_high
                     .max((delivery.arrival.stamp.floor, delivery.transaction));
-
                 self.match_or_keep(delivery, peers);
                 if self.unmatched_count >= SWEEP_AT && self.unmatched_count.is_multiple_of(SWEEP_AT)
                 {

@@ -230,13 +230,14 @@ impl Ledger {
             Tally::Agrees => return Some(None),
         };
         let held = held(expected - short);
-        if stream.hides(&stream.homes(table, None), Position::START, to) {
+        let is_hidden = |table| stream.hides(&stream.homes(table, None), Position::START, to);
+        if is_hidden(table) {
             return unproven(
                 FindingKind::EvidenceGone,
                 format!("{held}, but its partitions could not be read from their start."),
             );
         }
-        let is_hidden = |table| stream.hides(&stream.homes(table, None), Position::START, to);
+
         if !initial.has_last && judging.tables.iter().any(is_hidden) {
             return unproven(
                 FindingKind::EvidenceGone,

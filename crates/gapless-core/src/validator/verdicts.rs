@@ -14,7 +14,6 @@ impl Validator {
     /// What holds of the records read so far. Live, it becomes a barrier once every partition is read to its end.
     pub(super) fn known_now(&self) -> Known {
         let streaming = self.stream.first_streamed.is_some() || self.ledger.first_matched.is_some();
-
         let finished = |has_last: bool, position: Position| {
             has_last || streaming || self.stream.frontier > position
         };

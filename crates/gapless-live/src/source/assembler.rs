@@ -121,10 +121,13 @@ impl Assembler {
 
     /// The server has decoded everything up to `lsn`.
     pub fn progress(&mut self, lsn: Position) -> Result<()> {
-        if self.open.is_none() && !self.overlap.accepts_progress(lsn) {
+        if self.open.is_some() {
+            return Ok(());
+        }
+        if !self.overlap.accepts_progress(lsn) {
             return self.refuse_other_history();
         }
-        if self.open.is_none() && Some(lsn) > self.mark.through {
+        if Some(lsn) > self.mark.through {
             self.mark.through = Some(lsn);
             self.ready
                 .lines

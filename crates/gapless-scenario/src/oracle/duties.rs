@@ -65,7 +65,6 @@ impl History<'_> {
                 !self.tables[table].captured || self.rows_absent(table, snapshot).0 == 0
             })
         };
-
         let may_be_initial = (0..self.initial.unwrap_or(0)).find(|&snapshot| {
             self.has_zombie || sent_whole(snapshot) || self.streamed_on_from(snapshot)
         });

@@ -45,11 +45,11 @@ impl Trial<'_> {
         }
         for (table, lost) in self.history.lost_rows.iter().enumerate() {
             let named = self.rows_named(table);
-            let reread = self
+            let is_fair = self
                 .history
                 .fair_absences(table)
                 .any(|absent| absent == named);
-            if named != *lost && !self.blind.snapshot && !reread {
+            if named != *lost && !self.blind.snapshot && !is_fair {
                 let name = &self.history.tables[table].name;
                 return breach(
                     format!("{lost} snapshot rows of {name} are missing"),
