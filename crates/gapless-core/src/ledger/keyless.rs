@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Delivery, Ledger, Peers};
 use crate::Change;
 use crate::arrival::Arrival;
+use crate::tables::RowId;
 
 /// No restart is quicker than this.
 const RESTART_MS: u64 = 300;
@@ -27,17 +28,12 @@ pub struct KeylessCopy {
 
 impl KeylessCopy {
     pub fn of(change: &Change) -> Self {
-        match change.table_order {
-            Some(serial) => Self {
-                serial,
-                ..Self::default()
-            },
-            None => Self {
-                content: change.content,
-                task: change.run,
-                serial: change.digest,
-                sent_ms: change.sent_time_ms,
-            },
+        // A restart can use an order number again, or give a repeat a new one, so it holds only within a task.
+        Self {
+            content: change.content,
+            task: change.run,
+            serial: change.table_order.unwrap_or(change.digest),
+            sent_ms: change.sent_time_ms.filter(|_| change.table_order.is_none()),
         }
     }
 }
@@ -99,21 +95,13 @@ impl Ledger {
             group.seen.entry((content, task)).or_default(),
             group.matched.entry(content).or_default(),
         );
-        if !copies.insert(serial) {
+        let is_new = copies.insert(serial);
+        if !is_new && task.is_some() {
             return true;
         }
-        if copies.len() <= *matched {
-            // This task either repeats the earlier one's rows or carries on after them.
-            if copies.len() == 1 {
-                for index in self
-                    .waiting
-                    .chain(row)
-                    .map(|entry| entry.index)
-                    .collect::<Vec<_>>()
-                {
-                    self.waiting.get_mut(index).ambiguous = true;
-                }
-            }
+        if !is_new || copies.len() <= *matched {
+            // This task either repeats an earlier one's row, or carries on with an equal one.
+            self.mark_ambiguous(row);
             return true;
         }
         *matched += 1;
@@ -125,5 +113,13 @@ impl Ledger {
             None => peers.book.note_arrival(row, stamp.lsn, op),
         }
         true
+    }
+
+    fn mark_ambiguous(&mut self, row: RowId) {
+        // All are marked at once, so the first speaks for the rest.
+        let unmarked = self.waiting.chain(row).take_while(|entry| !entry.ambiguous);
+        for index in unmarked.map(|entry| entry.index).collect::<Vec<_>>() {
+            self.waiting.get_mut(index).ambiguous = true;
+        }
     }
 }

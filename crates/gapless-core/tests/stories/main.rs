@@ -1,5 +1,6 @@
 //! Short stories for the cases that the captures do not hold.
 
+mod keyless;
 mod live;
 mod saved;
 mod story;

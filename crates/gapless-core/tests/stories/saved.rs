@@ -130,50 +130,6 @@ fn a_key_that_the_source_log_spells_differently_is_no_gap() {
     );
 }
 
-#[test]
-fn repeats_do_not_stand_in_for_lost_rows_without_a_key() {
-    let copies = |sent: &[(u64, u64)]| {
-        let mut story = Story::plain();
-        let change = SourceLine::Change {
-            xid: 9,
-            lsn: Position(1010),
-            table: TABLE.into(),
-            op: Op::Create,
-            key: None,
-        };
-        (0..3).for_each(|_| story.tell(Evidence::Source(change.clone())));
-        story.tell(Evidence::Source(SourceLine::Commit {
-            xid: 9,
-            lsn: Position(1020),
-        }));
-        story.update([1]);
-        for &(run, digest) in sent {
-            let (position, transaction) = (Some(Position(1010)), Some(9));
-            story.send_change(Change {
-                op: Op::Create,
-                key: None,
-                position,
-                transaction,
-                run: Some(run),
-                digest,
-                ..story.change(0)
-            });
-        }
-        story.send_change(Change {
-            run: Some(2),
-            ..story.change(0)
-        });
-        story.validator.finish().verdict
-    };
-    assert_eq!(copies(&[(1, 1), (1, 2), (1, 3)]), Verdict::Complete);
-    assert_eq!(copies(&[(1, 1), (1, 2), (1, 1), (1, 2)]), Verdict::Gap);
-    assert_eq!(
-        copies(&[(1, 1), (1, 2), (2, 4), (2, 5), (2, 6)]),
-        Verdict::Complete
-    );
-    assert_eq!(copies(&[(1, 1), (1, 2), (2, 4)]), Verdict::Unproven);
-}
-
 fn unwitnessed(ids: impl IntoIterator<Item = u64>) -> Story {
     let mut story = Story::new(Settings::default(), Options::default());
     story.snapshot();

@@ -111,14 +111,10 @@ impl Disorder {
             self.damage.push(Damage {
                 kind: HarmKind::Moved,
                 change: *change,
-                // The move may have shown first in a record that Kafka then removed, or in a replay from before the snapshot.
+                // The move may have shown first in a record that Kafka then removed, or in an older change.
                 partner: after[0]
                     .change
-                    .filter(|first| {
-                        !after[0].is_visible()
-                            || (after[0].row.op != Op::Read
-                                && history.changes[*first].commit <= history.base)
-                    })
+                    .filter(|_| !after[0].is_visible() || after[0].row.op != Op::Read)
                     .unwrap_or(*change),
                 visible_at,
             });
