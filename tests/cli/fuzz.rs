@@ -100,3 +100,44 @@ fn restarts_and_crashes_reach_the_losses_of_each_version() {
     assert_eq!(causes("3.6"), [true, true, true]);
     assert_eq!(causes("3.7"), [false, false, true]);
 }
+
+#[test]
+fn a_loss_is_shown_with_the_user_s_own_config() {
+    let out = tempfile::tempdir().unwrap();
+    let arguments = "fuzz --find-loss --runs 40 --seed 1 --format json --connector stack/shop-connector.json --out";
+    let outcome = gapless(arguments.split(' ').chain(out.path().to_str()));
+    assert!(
+        outcome.stderr.contains("ignored: connector.class"),
+        "{}",
+        outcome.stderr
+    );
+    let saved =
+        std::fs::read_to_string(outcome.json()["shrunk"][0]["file"].as_str().unwrap()).unwrap();
+    assert!(
+        saved.contains(r#""provide.transaction.metadata" = "true""#)
+            && saved.contains("loss = true"),
+        "{saved}"
+    );
+}
+
+#[test]
+fn other_faults_are_not_blamed_on_the_resume_rule() {
+    let (_, report) = fuzz("--find-loss --runs 60 --faults silent-skip --debezium 3.7");
+    let symptoms: Vec<_> = (report["shrunk"].as_array().unwrap().iter())
+        .map(|saved| &saved["symptom"])
+        .collect();
+    assert_eq!(symptoms, ["other"]);
+}
+
+#[test]
+fn a_scenario_that_cannot_be_saved_is_printed() {
+    let outcome = gapless(
+        "fuzz --find-loss --runs 10 --seed 1 --faults offset-ahead --out README.md/none".split(' '),
+    );
+    assert_eq!(outcome.code, 1);
+    assert!(
+        outcome.stderr.contains("cannot write") && outcome.stdout.contains("[[fault]]"),
+        "{}",
+        outcome.stdout
+    );
+}

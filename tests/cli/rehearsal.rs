@@ -143,3 +143,76 @@ fn a_fault_that_never_fired_is_not_called_harmless() {
         outcome.stdout
     );
 }
+
+#[test]
+fn a_secret_that_runs_over_several_lines_is_not_shown() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("connector.properties");
+    fs::write(&file, "topic.prefix=shop\ndatabase.password=\n  my.hunter2\nssl.key=-----BEGIN KEY-----\nMIhunter2\nAhunter2==\n-----END KEY-----").unwrap();
+    let outcome = gapless(["run", "truncate", "--connector", file.to_str().unwrap()]);
+    assert!(
+        outcome.stdout.contains("ignored: ssl.key, topic.prefix.")
+            && outcome.stdout.contains("5 entries are"),
+        "{}",
+        outcome.stdout
+    );
+    assert!(!outcome.stdout.contains("hunter2"));
+}
+
+#[test]
+fn a_loss_that_depends_on_timing_is_found() {
+    for interval in [0, 7000, 10_000, 300_000] {
+        let row = rows(
+            json!({"heartbeat.interval.ms": interval}),
+            &["restart-shared-lsn"],
+        )("restart-shared-lsn");
+        // Without a heartbeat or an END, no record carries the commit's offset.
+        assert_eq!(row["loses_data"], interval > 0, "{interval}");
+        assert_eq!(row["advice"][0]["setting"] == "Debezium 3.7", interval > 0);
+    }
+}
+
+#[test]
+fn following_the_advice_has_the_stated_effect() {
+    let mut config = json!({"heartbeat.interval.ms": 60_000, "heartbeat.action.query": "UPDATE hb SET n = n + 1"});
+    let row = |config: &Value| rows(config.clone(), &["slot-invalidated"])("slot-invalidated");
+    assert_eq!(
+        row(&config)["advice"][0],
+        json!({"setting": "heartbeat.interval.ms=1000", "effect": "prevents"})
+    );
+    config["heartbeat.interval.ms"] = 1000.into();
+    assert_eq!(row(&config)["loses_data"], false);
+
+    let always = rows(json!({"snapshot.mode": "always"}), &["source-restart"])("source-restart");
+    assert_eq!(
+        (&always["reread"], &always["advice"][0]["setting"]),
+        (&true.into(), &"snapshot.mode=initial".into())
+    );
+}
+
+#[test]
+fn a_router_adds_the_outbox_failures() {
+    let config = json!({"transforms": "o", "transforms.o.type": "io.debezium.transforms.outbox.EventRouter"});
+    let row = rows(config, &[]);
+    assert_eq!(row("outbox-offset-ahead")["loses_data"], true);
+    assert_eq!(row("outbox-idle-wal-grows")["loses_data"], true);
+}
+
+#[test]
+fn what_cannot_be_used_is_left_out_with_a_note() {
+    let config = json!({"table.include.list": "public[.](?!tmp_).*", "skipped.operations": "${env:SKIP}", "errors.tolerance": "${env:T}"});
+    let (outcome, _) = rehearse(config, &["truncate", "validator-crash"]);
+    assert_eq!(outcome.code, 0, "{}", outcome.stderr);
+    for phrase in [
+        "`table.include.list` cannot be used",
+        "`skipped.operations` takes only",
+        "value of errors.tolerance",
+        "validator-crash was left out",
+    ] {
+        assert!(
+            outcome.stdout.contains(phrase),
+            "{phrase}: {}",
+            outcome.stdout
+        );
+    }
+}

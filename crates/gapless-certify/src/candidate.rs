@@ -41,8 +41,8 @@ impl Candidate {
     pub fn program(program: Program) -> Result<Self, StartError> {
         let profile = program.profile(&catalogue()[0].1)?;
         Ok(Self {
-            profile,
-            start: Box::new(move |scenario| program.start(scenario)),
+            profile: profile.clone(),
+            start: Box::new(move |scenario| program.start(scenario, &profile)),
         })
     }
 

@@ -1,10 +1,11 @@
 //! One run, from a scenario to its judgement.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::{Duration, UNIX_EPOCH};
 
-use gapless_core::SourceLine;
+use gapless_core::{Position, SourceLine};
 use gapless_debezium::RawRecord;
 use gapless_scenario::{Claims, Fate, Judgement, Scenario, Stretch, Truth, judge};
 
@@ -44,6 +45,8 @@ pub struct Outcome {
     pub faults: Vec<Fired>,
     /// When the connector's task was not running, after its first start.
     pub outages: Vec<std::ops::Range<Duration>>,
+    /// The commits of the transactions that Debezium's resume rule cut short.
+    pub cut_on_resume: BTreeSet<Position>,
     /// The same for every run of one scenario and seed.
     pub trace_hash: u64,
     /// The scenario's duration, and the time that the pipeline then took to drain.
@@ -249,7 +252,9 @@ pub fn simulate(
     let (claims, witnessed) = world.watcher.borrow_mut().finish(now)?;
     let truth = world.truth(witnessed, director.healed_at);
     let trace_hash = world.watcher.borrow().trace.hash;
+    let cut_on_resume = std::mem::take(&mut world.connector.borrow_mut().cut_on_resume);
     Ok(Outcome {
+        cut_on_resume,
         judgement: judge(scenario, &truth, &claims),
         truth,
         claims,

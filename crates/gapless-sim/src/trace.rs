@@ -44,7 +44,7 @@ impl Trace {
         self.hash = xxh3_64_with_seed(bytes, self.hash);
     }
 
-    fn mix_serialised(&mut self, value: &impl Serialize) {
+    pub fn mix_serialised(&mut self, value: &impl Serialize) {
         self.buffer.clear();
         rmp_serde::encode::write(&mut self.buffer, value)
             .expect("the trace's types can be serialised");

@@ -1,6 +1,5 @@
 //! Writes the libraries' progress messages to standard error.
 
-use std::io::Write;
 use std::time::SystemTime;
 
 struct Logger;
@@ -18,11 +17,8 @@ impl log::Log for Logger {
             } else {
                 ""
             };
-            let _ = writeln!(
-                std::io::stderr(),
-                "{time} {level}{}",
-                crate::text::plain(&record.args().to_string())
-            );
+            let message = crate::text::plain(&record.args().to_string());
+            crate::output::remark(format!("{time} {level}{message}"));
         }
     }
 

@@ -4,6 +4,7 @@ mod commands;
 mod logger;
 mod output;
 mod report;
+mod signals;
 mod text;
 
 use std::process::ExitCode;
@@ -24,7 +25,7 @@ struct Cli {
 fn main() -> ExitCode {
     let cli = Cli::parse();
     cli.command.run(cli.format).unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
+        output::remark(format!("error: {error:#}"));
         ExitCode::from(2)
     })
 }

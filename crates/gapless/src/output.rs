@@ -23,10 +23,15 @@ pub fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
     print(serde_json::to_string(value)?)
 }
 
+/// Prints a line to standard error, if that can be written.
+pub fn remark(text: impl std::fmt::Display) {
+    let _ = writeln!(io::stderr(), "{text}");
+}
+
 /// Replaces the line of progress, on a terminal only. An empty text clears it.
 pub fn show_progress(text: &str) {
     if io::stderr().is_terminal() {
-        eprint!("\r\x1b[K{text}");
+        let _ = write!(io::stderr(), "\r\x1b[K{text}");
     }
 }
 

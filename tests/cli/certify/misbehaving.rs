@@ -104,6 +104,14 @@ fn nonsense_is_quoted_with_the_likely_mistake() {
             "say(finding={'verdict': 'gap', 'from': 1, 'to': 9, 'id': 0})",
             ["usable `id`", "from 1"],
         ),
+        (
+            "say(finding={'verdict': 'complete', 'from': 0, 'to': 9})",
+            ["verdict is `complete`", "`progress`"],
+        ),
+        (
+            "say(hello={'protocol': 1})",
+            ["protocol", "has only `name`"],
+        ),
         ("say(answer=1)", ["gave answer 1 to question 2", "once"]),
         ("say(hello={'wants': ['sauce']})", ["sauce", "`source`"]),
         (
@@ -117,6 +125,69 @@ fn nonsense_is_quoted_with_the_likely_mistake() {
         );
     }
     fails_saying(&["cat"], &["echoes its input"]);
+}
+
+#[test]
+fn a_verdict_after_the_last_answer_is_not_passed_over() {
+    let [python, flag, script] = python("pass");
+    fails_saying(
+        &[python, flag, script + "\nsay(verdict='complete')"],
+        &["after its last answer", r#"{"verdict": "complete"}"#],
+    );
+}
+
+#[test]
+fn a_hello_that_changes_between_runs_fails() {
+    let folder = tempfile::tempdir().unwrap();
+    let seen = folder.path().join("seen");
+    let body = format!(
+        "if 'hello' in message: say(hello={{'wants': ['source'] * os.path.exists({seen:?})}}); open({seen:?}, 'w')"
+    );
+    fails_saying(&python(&body), &["changed its `hello`"]);
+}
+
+#[test]
+fn a_last_word_that_does_not_repeat_is_noticed() {
+    let out = tempfile::tempdir().unwrap();
+    let command = python(
+        "if 'end' in message: say(finding={'verdict': 'unproven', 'from': 0, 'to': os.getpid()})",
+    );
+    let outcome = call(
+        &["fuzz", "--runs", "1", "--seed", "1"],
+        out.path(),
+        &command,
+    );
+    assert!(
+        outcome.stdout.contains("A run does not repeat"),
+        "{}",
+        outcome.stdout
+    );
+}
+
+#[test]
+fn nothing_to_play_is_a_bad_call() {
+    let outcome = call(
+        &["certify", "validator-crash"],
+        Path::new("unused"),
+        &python("pass"),
+    );
+    assert_eq!(outcome.code, 2);
+    assert!(
+        outcome.stderr.contains("nothing is left"),
+        "{}",
+        outcome.stderr
+    );
+}
+
+#[test]
+fn under_nohup_a_hang_up_stops_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let command = python("if 'hello' in message: os.kill(os.getppid(), 1)");
+    let mut nohup = Command::new("nohup");
+    nohup
+        .args([BINARY, "certify", "healthy-defaults", "--"])
+        .current_dir(folder.path());
+    assert_eq!(nohup.args(command).output().unwrap().status.code(), Some(0));
 }
 
 #[test]

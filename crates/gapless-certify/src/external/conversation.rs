@@ -14,6 +14,7 @@ const MAX_ANSWER_LINES: usize = 20_000;
 const MAX_ANSWER_BYTES: usize = 4 * MAX_LINE_BYTES;
 const EXCERPT_CHARACTERS: usize = 300;
 const STDERR_LINES: usize = 12;
+const TIME_TO_LEAVE: Duration = Duration::from_secs(1);
 
 /// A breach of the protocol, with the likely mistake.
 pub struct Mistake {
@@ -139,12 +140,30 @@ impl Conversation {
 
     /// After the last answer. A validator that lingers is ended without blame.
     pub fn close(&mut self) -> Result<(), String> {
-        match self.process.dismiss().filter(|status| !status.success()) {
-            Some(status) => Err(self.explain(Mistake {
-                problem: format!("crashed ({status}) after its last answer"),
-                help: "exit with 0 when standard input closes, whatever the verdict".into(),
-            })),
-            None => Ok(()),
+        self.process.close_input();
+        self.see_off().map_err(|mistake| self.explain(mistake))
+    }
+
+    fn see_off(&mut self) -> Result<(), Mistake> {
+        let deadline = Instant::now() + TIME_TO_LEAVE;
+        loop {
+            match self.process.next_line(deadline) {
+                Ok(line) if line.trim_ascii().is_empty() => {}
+                Ok(line) => {
+                    self.last_heard = line;
+                    return mistake(
+                        "wrote a line after its last answer, where it counts for nothing",
+                        "say findings and the verdict on `end`, before the answer; write logs to standard error",
+                    );
+                }
+                Err(Silence::Exited(status)) if !status.success() => {
+                    return mistake(
+                        format!("crashed ({status}) after its last answer"),
+                        "exit with 0 when standard input closes, whatever the verdict",
+                    );
+                }
+                Err(_) => return Ok(()),
+            }
         }
     }
 
@@ -223,9 +242,10 @@ fn parse(line: &[u8]) -> Result<Option<Reply>, Mistake> {
         .map(|object| object.iter().collect::<Vec<_>>())
         .as_deref()
     {
-        Some([(key, body)]) if *key == "hello" && body.get("protocol").is_some() => {
+        Some([(key, body)]) if *key == "hello" && body.get("connector").is_some() => {
             "it echoes its input: write only what it finds, and the answers"
         }
+        Some([(key, _)]) if *key == "hello" => "its `hello` has only `name`, `wants` and `offers`",
         Some([(key, _)]) if *key == "finding" => {
             r#"the least is {"finding": {"verdict": "gap", "from": 100, "to": 200}}, with LSNs as whole numbers"#
         }

@@ -83,11 +83,32 @@ impl Program {
         Ok(self.greet(&sample.connector_properties())?.1)
     }
 
-    pub(crate) fn start(&self, scenario: &Scenario) -> Result<Box<dyn Subject>, SubjectError> {
+    /// Starts the program for a run, and holds it to the profile that decided its tier.
+    fn greet_again(
+        &self,
+        connector: &BTreeMap<String, String>,
+        first: &Profile,
+    ) -> Result<Session, SubjectError> {
+        let (mut session, profile) = self.greet(connector).map_err(SubjectError::new)?;
+        if (&profile.wants, &profile.offers) == (&first.wants, &first.offers) {
+            return Ok(session);
+        }
+        Err(SubjectError(session.conversation.explain(Mistake {
+            problem: "changed its `hello` since its first start".into(),
+            help: "say the same `wants` and `offers` in every run".into(),
+        })))
+    }
+
+    pub(crate) fn start(
+        &self,
+        scenario: &Scenario,
+        profile: &Profile,
+    ) -> Result<Box<dyn Subject>, SubjectError> {
         let connector = scenario.connector_properties();
-        let session = RefCell::new(self.greet(&connector).map_err(SubjectError::new)?.0);
+        let session = RefCell::new(self.greet_again(&connector, profile)?);
         Ok(Box::new(External {
             program: self.clone(),
+            profile: profile.clone(),
             connector,
             session,
             saved: Value::Null,
@@ -123,6 +144,7 @@ impl Session {
 
 struct External {
     program: Program,
+    profile: Profile,
     connector: BTreeMap<String, String>,
     session: RefCell<Session>,
     saved: Value,
@@ -158,11 +180,7 @@ impl Subject for External {
         session.failure.take().map_or(Ok(()), Err)?;
         // The old process must be gone first: the new one may need its files or its port.
         session.conversation.kill();
-        *session = self
-            .program
-            .greet(&self.connector)
-            .map_err(SubjectError::new)?
-            .0;
+        *session = self.program.greet_again(&self.connector, &self.profile)?;
         session.request(&Request::Restore(self.saved.clone()))
     }
 

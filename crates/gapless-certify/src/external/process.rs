@@ -97,10 +97,8 @@ impl Process {
         Err(Silence::TimedOut)
     }
 
-    /// Closes its input, and gives it a moment to leave by itself.
-    pub fn dismiss(&mut self) -> Option<ExitStatus> {
+    pub fn close_input(&mut self) {
         self.input = None;
-        self.exit_status(Duration::from_secs(1))
     }
 
     fn exit_status(&mut self, patience: Duration) -> Option<ExitStatus> {

@@ -66,6 +66,11 @@ impl Statements {
                 format!("flooded its output: over {MAX_FINDINGS} findings in one run"),
                 help,
             );
+        } else if finding.verdict == Verdict::Complete {
+            return mistake(
+                "wrote a finding whose verdict is `complete`",
+                "a finding is `gap` or `unproven`; claim a proof with `progress`, or with `verdict` after `end`",
+            );
         } else if finding.from > finding.to {
             return mistake(
                 "wrote a finding whose range runs backwards",

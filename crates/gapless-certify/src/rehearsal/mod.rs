@@ -2,18 +2,21 @@
 
 mod remedy;
 mod setup;
+mod takes;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use gapless_core::Verdict;
 use gapless_debezium::ConnectorConfig;
-use gapless_scenario::{Scenario, TableKind, Version};
-use gapless_sim::fuzz::parallel_map;
+use gapless_scenario::{HarmKind, Scenario, TableKind, Version};
+use gapless_sim::fuzz::{Focus, parallel_map};
 use gapless_sim::{Keep, Outcome, RunError, catalogue, play};
 use serde::Serialize;
 
 use self::remedy::{REMEDIES, Remedy};
+pub use self::setup::Reading;
 use self::setup::Setup;
+pub use self::takes::TAKES;
 use crate::time_to_detect;
 
 #[derive(Debug, thiserror::Error)]
@@ -66,6 +69,18 @@ pub enum Effect {
     Reveals,
 }
 
+/// Whether a snapshot of every table came after the last lost change.
+pub fn was_reread(outcome: &Outcome) -> bool {
+    let (harms, snapshots) = (&outcome.judgement.harms, &outcome.truth.snapshots);
+    harms.iter().all(|harm| harm.kind == HarmKind::Lost)
+        && harms
+            .last()
+            .zip(snapshots.get(1..).and_then(<[_]>::last))
+            .is_some_and(|(harm, snapshot)| {
+                snapshot.only_table.is_none() && snapshot.position >= harm.commit
+            })
+}
+
 /// How long a loss took to be reported, in seconds. None if it never was.
 pub fn seconds_to_notice(outcome: &Outcome) -> Option<f64> {
     let noticed = outcome.claims.conclusion.verdict == Verdict::Gap;
@@ -96,7 +111,7 @@ pub fn one_of_each_failure() -> Vec<(String, Scenario)> {
             .any(|table| table.kind == TableKind::Outbox);
         // Written transactions set up one of Debezium's own bugs, which is a failure of its own.
         let script = format!("{:?}", scenario.transactions);
-        if kinds.len() == 1 {
+        if kinds.len() == 1 || has_outbox {
             chosen
                 .entry((kinds, script, has_outbox))
                 .or_insert((name.to_owned(), scenario));
@@ -111,13 +126,7 @@ pub fn rehearse(
     debezium: Version,
     scenarios: &[(String, Scenario)],
 ) -> Result<Rehearsal, RehearsalError> {
-    if config
-        .get("connector.class")
-        .is_some_and(|class| !class.to_ascii_lowercase().contains("postgres"))
-    {
-        return Err(RehearsalError::NotPostgres);
-    }
-    let (setup, reading) = Setup::read(config, debezium);
+    let (setup, reading) = Setup::read(config, debezium)?;
     let concerned: Vec<_> = scenarios
         .iter()
         .filter(|(_, scenario)| setup.concerns(scenario))
@@ -137,17 +146,31 @@ pub fn rehearse(
     })
 }
 
+/// Narrows a fuzzing campaign to the config, and to the faults that can befall it.
+pub fn focus_on(
+    config: &ConnectorConfig,
+    debezium: Version,
+    focus: &mut Focus,
+) -> Result<Reading, RehearsalError> {
+    let (setup, reading) = Setup::read(config, debezium)?;
+    focus.faults.retain(|kind| setup.rules_out(*kind).is_none());
+    focus.debezium = Some(debezium);
+    focus.heartbeat_table = Some(setup.heartbeat_table);
+    focus.exactly_once = Some(setup.exactly_once);
+    focus.connector = Some(setup.properties);
+    Ok(reading)
+}
+
 fn rehearse_one(setup: &Setup, name: &str, written: &Scenario) -> Result<Failure, RunError> {
-    let scenario = setup.apply(written, true);
-    let outcome = play(&scenario, Keep::Nothing)?;
+    let (scenario, outcome) = takes::worst(setup.apply(written, true))?;
     let (mut stream_alone, mut advice) = (None, Vec::new());
     if outcome.judgement.has_loss() {
-        let before = stream_alone.insert(play(&setup.apply(written, false), Keep::Nothing)?);
+        let before = stream_alone.insert(play(&setup.apply(&scenario, false), Keep::Nothing)?);
         for remedy in REMEDIES
             .iter()
             .filter(|remedy| remedy.faults.iter().any(|kind| scenario.has_fault(*kind)))
         {
-            let effect = effect_of(remedy, setup, written, before)?;
+            let effect = effect_of(remedy, setup, &scenario, before)?;
             let is_news =
                 |effect: &Effect| advice.iter().all(|given: &Advice| given.effect != *effect);
             advice.extend(effect.filter(is_news).map(|effect| Advice {
@@ -174,7 +197,7 @@ fn rehearse_one(setup: &Setup, name: &str, written: &Scenario) -> Result<Failure
 fn effect_of(
     remedy: &Remedy,
     setup: &Setup,
-    written: &Scenario,
+    losing: &Scenario,
     before: &Outcome,
 ) -> Result<Option<Effect>, RunError> {
     let mut changed = setup.clone();
@@ -182,7 +205,7 @@ fn effect_of(
     if changed == *setup {
         return Ok(None);
     }
-    let after = play(&changed.apply(written, false), Keep::Nothing)?;
+    let (_, after) = takes::worst(changed.apply(losing, false))?;
     Ok(if !after.judgement.has_loss() {
         Some(Effect::Prevents)
     } else if after.truth.snapshots.len() > before.truth.snapshots.len() {

@@ -30,6 +30,21 @@ pub const REMEDIES: &[Remedy] = &[
         apply: |setup| setup.set("skipped.operations", "none"),
     },
     Remedy {
+        setting: "snapshot.mode=initial",
+        faults: &[
+            ConnectorRestart,
+            ConnectorCrash,
+            NetworkStall,
+            SourceRestart,
+            BrokerRestart,
+        ],
+        apply: |setup| {
+            if setup.has("snapshot.mode", "always") {
+                setup.set("snapshot.mode", "initial");
+            }
+        },
+    },
+    Remedy {
         setting: "errors.tolerance=none",
         faults: &[RecordDropped],
         apply: |setup| setup.tolerates_errors = false,
@@ -52,7 +67,16 @@ pub const REMEDIES: &[Remedy] = &[
         apply: |setup| setup.set("provide.transaction.metadata", "true"),
     },
     Remedy {
-        setting: "heartbeat.action.query with a captured counter",
+        setting: "heartbeat.interval.ms=1000",
+        faults: SKIPS,
+        apply: |setup| {
+            if setup.heartbeat_table {
+                setup.set("heartbeat.interval.ms", "1000");
+            }
+        },
+    },
+    Remedy {
+        setting: "heartbeat.action.query with a captured counter and heartbeat.interval.ms=1000",
         faults: SKIPS,
         apply: |setup| {
             setup.heartbeat_table = true;

@@ -2,8 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use gapless_core::count;
 use gapless_debezium::ConnectorConfig;
 use gapless_scenario::{Expect, FaultKind, Property, Scenario, TableKind, Version};
+
+use super::RehearsalError;
 
 /// The properties that carry over as they are, each with Debezium's default where the simulator's differs.
 const CARRIED: &[(&str, Option<&str>)] = &[
@@ -38,60 +41,95 @@ pub struct Reading {
     pub notes: Vec<String>,
 }
 
+impl Reading {
+    /// A property's value, if the model knows it.
+    fn take(
+        &mut self,
+        config: &ConnectorConfig,
+        name: &str,
+        is_known: impl Fn(&str) -> bool,
+    ) -> Option<String> {
+        let value = config.get(name)?.to_ascii_lowercase();
+        if !is_known(&value) {
+            self.notes.push(format!(
+                "The model does not know the value of {name}, and took the default."
+            ));
+            return None;
+        }
+        self.used.insert(name.to_owned(), value.clone());
+        Some(value)
+    }
+
+    /// A secret that runs over several lines of a .properties file is read as names, so only likely names are shown.
+    fn list_ignored(&mut self, config: &ConnectorConfig) {
+        let names = config.properties().keys();
+        let unused = names.filter(|name| !self.used.contains_key(*name)).cloned();
+        let (shown, hidden): (_, Vec<_>) =
+            unused.partition(|name| config.get(name).is_some() && is_like_a_property(name));
+        self.ignored = shown;
+        if !hidden.is_empty() {
+            let entries = count(hidden.len() as u64, "entry is", "entries are");
+            self.notes.push(format!("{entries} empty or not named like a property, and not shown. In a .properties file, a value goes on in the next line only after a `\\`."));
+        }
+    }
+}
+
+fn is_like_a_property(name: &str) -> bool {
+    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "._-".contains(letter);
+    match name.split_once('.') {
+        Some((group, rest)) => {
+            group.chars().all(|letter| letter.is_ascii_lowercase()) && rest.chars().all(is_plain)
+        }
+        None => ["name", "transforms", "predicates", "converters"].contains(&name),
+    }
+}
+
 impl Setup {
-    pub fn read(config: &ConnectorConfig, debezium: Version) -> (Self, Reading) {
+    pub fn read(
+        config: &ConnectorConfig,
+        debezium: Version,
+    ) -> Result<(Self, Reading), RehearsalError> {
+        if config
+            .get("connector.class")
+            .is_some_and(|class| !class.to_ascii_lowercase().contains("postgres"))
+        {
+            return Err(RehearsalError::NotPostgres);
+        }
         let mut reading = Reading::default();
         let mut properties = BTreeMap::new();
         for (name, default) in CARRIED {
-            let given = config.get(name).map(str::to_ascii_lowercase);
-            let known = given.clone().filter(|value| is_modelled(name, value));
-            if given != known {
-                reading.notes.push(format!(
-                    "The model does not know the value of {name}, and took the default."
-                ));
-            }
-            reading
-                .used
-                .extend(known.clone().map(|value| (name.to_string(), value)));
+            let known = reading.take(config, name, |value| is_modelled(name, value));
             let value = known.or(default.map(String::from));
             properties.extend(value.map(|value| (name.to_string(), Property::Text(value))));
         }
         let mut is = |name: &str, wanted: &str, other: &str| {
-            let value = config
-                .get(name)
-                .map(str::to_ascii_lowercase)
-                .filter(|value| value == wanted || value == other);
             reading
-                .used
-                .extend(value.clone().map(|value| (name.to_owned(), value)));
-            value.as_deref() == Some(wanted)
+                .take(config, name, |value| value == wanted || value == other)
+                .is_some_and(|value| value == wanted)
         };
+        let router = config.transform("EventRouter");
         let setup = Self {
             debezium,
             exactly_once: is("exactly.once.support", "required", "requested"),
             tolerates_errors: is("errors.tolerance", "all", "none"),
             heartbeat_table: has_heartbeat_table(config, &mut reading),
-            outbox: config.transform("EventRouter").is_some(),
+            outbox: router.is_some(),
             properties,
         };
-        let settings = config.settings();
-        for filter in &settings.filters {
+        for filter in &config.settings().filters {
             reading.notes.push(format!(
                 "{} can drop changes, and the model does not apply it.",
                 filter.setting
             ));
         }
-        if setup.outbox {
-            reading
-                .notes
-                .push("The outbox router is modelled with its default settings.".into());
+        if let Some(router) = router {
+            reading.used.insert(
+                router.property("type"),
+                "(the outbox router, with its default settings)".into(),
+            );
         }
-        let names = config.properties().keys();
-        reading.ignored = names
-            .filter(|name| !reading.used.contains_key(*name))
-            .cloned()
-            .collect();
-        (setup, reading)
+        reading.list_ignored(config);
+        Ok((setup, reading))
     }
 
     pub fn set(&mut self, name: &str, value: &str) {
@@ -198,6 +236,9 @@ fn has_heartbeat_table(config: &ConnectorConfig, reading: &mut Reading) -> bool 
         }
         None => "the model knows only a query that adds 1 to a column",
         Some(counter) if !is_captured(&counter.table) => "its table is not captured",
+        Some(_) if !config.settings().beat_counter => {
+            "the outbox router or skipped.operations drops its changes"
+        }
         Some(_) => {
             reading
                 .used

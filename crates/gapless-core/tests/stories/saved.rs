@@ -2,7 +2,7 @@
 
 use gapless_core::*;
 
-use crate::story::{Story, TABLE, commit, key, updates};
+use crate::story::{Story, commit, key, updates};
 
 #[test]
 fn a_replay_is_harmless_only_once_it_has_caught_up() {

@@ -1,20 +1,18 @@
 //! A connector's config, as Kafka Connect takes it or gives it back.
 
 mod beat;
+mod file;
 mod settings;
 
 use std::collections::BTreeMap;
-use std::io::Read;
 use std::path::Path;
 
 use gapless_core::Settings;
-use serde_json::Value;
 
 pub use beat::BeatCounter;
+pub use settings::Unusable;
 
-use crate::input::{self, InputError};
-
-const MAX_CONFIG_BYTES: u64 = 16 << 20;
+use crate::input::InputError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConfigError {
@@ -34,62 +32,43 @@ pub struct ConnectorConfig {
 impl ConnectorConfig {
     /// Fails on a table pattern or an operation that cannot be understood.
     pub fn from_map(properties: BTreeMap<String, String>) -> Result<Self, ConfigError> {
+        Self::derive(properties).map_err(|unusable| ConfigError::Invalid(unusable.to_string()))
+    }
+
+    fn derive(properties: BTreeMap<String, String>) -> Result<Self, Unusable> {
         let mut config = Self {
             properties,
             settings: Settings::default(),
         };
-        config.settings = settings::derive(&config).map_err(ConfigError::Invalid)?;
+        config.settings = settings::derive(&config)?;
         Ok(config)
     }
 
     /// Reads Connect's JSON, with or without the `name` and `config` wrapper, or a `.properties` file.
     pub fn parse(text: &str) -> Result<Self, ConfigError> {
-        let text = text.trim_start_matches('\u{feff}');
-        let properties = if text.trim_start().starts_with(['{', '[', '/']) {
-            from_json(text)
-        } else {
-            from_properties(text)
-        };
-        let config = Self::from_map(properties.map_err(ConfigError::Invalid)?)?;
-        let telling = [
-            "connector.class",
-            "topic.prefix",
-            "database.",
-            "table.",
-            "schema.",
-            "transforms",
-            "skipped.",
-            "snapshot.",
-            "heartbeat.",
-            "provide.",
-            "plugin.",
-            "slot.",
-        ];
-        if !(config.properties.keys())
-            .any(|name| telling.iter().any(|start| name.starts_with(start)))
-        {
-            return Err(ConfigError::Invalid(
-                "this is not a connector's config: it has no property such as `connector.class` or `topic.prefix`. \
-                 Give the JSON that Connect takes, or a .properties file".into(),
-            ));
-        }
-        Ok(config)
+        Self::from_map(file::parse(text).map_err(ConfigError::Invalid)?)
     }
 
     pub fn read(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
         let path = path.as_ref();
-        let mut bytes = Vec::new();
-        (input::open(path)?
-            .take(MAX_CONFIG_BYTES + 1)
-            .read_to_end(&mut bytes))
-        .map_err(|error| InputError::new(path, None, error))?;
-        if bytes.len() as u64 > MAX_CONFIG_BYTES {
-            return Err(InputError::new(path, None, "a config may have 16 MiB at most").into());
+        Ok(
+            Self::from_map(file::read(path)?)
+                .map_err(|error| InputError::new(path, None, error))?,
+        )
+    }
+
+    /// As [`read`](Self::read), for a use that proves nothing: what cannot be understood is left out, and returned.
+    pub fn read_usable_part(path: impl AsRef<Path>) -> Result<(Self, Vec<Unusable>), ConfigError> {
+        let (mut properties, mut left_out) = (file::read(path.as_ref())?, Vec::new());
+        loop {
+            match Self::derive(properties.clone()) {
+                Ok(config) => return Ok((config, left_out)),
+                Err(unusable) => {
+                    properties.remove(&unusable.property);
+                    left_out.push(unusable);
+                }
+            }
         }
-        let text = str::from_utf8(&bytes).map_err(|error| {
-            InputError::new(path, None, format!("save this file as UTF-8 ({error})"))
-        })?;
-        Ok(Self::parse(text).map_err(|error| InputError::new(path, None, error))?)
     }
 
     /// A property's value without surrounding space. An empty one counts as unset.
@@ -238,46 +217,6 @@ impl<'a> Transform<'a> {
 
 fn simple_name(class: &str) -> &str {
     class.rsplit('.').next().unwrap_or(class)
-}
-
-fn from_json(text: &str) -> Result<BTreeMap<String, String>, String> {
-    let mut outer: serde_json::Map<String, Value> =
-        serde_json::from_str(text).map_err(|error| match error.classify() {
-            // Its message would quote a value, which may be a password.
-            serde_json::error::Category::Data => "the config must be one JSON object".into(),
-            _ => format!("invalid JSON: {error}"),
-        })?;
-    let members = match outer.remove("config") {
-        Some(Value::Object(mut inner)) => {
-            inner.extend(outer.remove_entry("name"));
-            inner
-        }
-        _ => outer,
-    };
-    let mut properties = BTreeMap::new();
-    for (name, value) in members {
-        match value {
-            Value::Null => None,
-            Value::String(text) => properties.insert(name, text),
-            Value::Bool(_) | Value::Number(_) => properties.insert(name, value.to_string()),
-            Value::Array(_) | Value::Object(_) => {
-                return Err(format!("`{name}` must be text, a number or a boolean"));
-            }
-        };
-    }
-    Ok(properties)
-}
-
-/// Debezium Server's `application.properties` has the same properties under prefixes.
-fn from_properties(text: &str) -> Result<BTreeMap<String, String>, String> {
-    let mut properties = BTreeMap::new();
-    java_properties::PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8)
-        .read_into(|name, value| {
-            let bare = (name.strip_prefix("debezium.source.")).or(name.strip_prefix("debezium."));
-            properties.insert(bare.unwrap_or(&name).to_owned(), value);
-        })
-        .map_err(|error| error.to_string())?;
-    Ok(properties)
 }
 
 #[cfg(test)]

@@ -8,7 +8,15 @@ use super::{ConnectorConfig, Transform, simple_name};
 /// The ways in which a pattern spells the dot between two parts of a name.
 const DOTS: [&str; 3] = ["\\.", "[.]", "."];
 
-pub(super) fn derive(config: &ConnectorConfig) -> Result<Settings, String> {
+/// A property whose value cannot be understood. The value is not quoted, as a stray `\` can join a password to it.
+#[derive(Debug, thiserror::Error)]
+#[error("`{property}` {problem}")]
+pub struct Unusable {
+    pub property: String,
+    problem: String,
+}
+
+pub(super) fn derive(config: &ConnectorConfig) -> Result<Settings, Unusable> {
     let skipped_operations = skipped_operations(config)?;
     let outbox = config
         .transform("EventRouter")
@@ -48,37 +56,39 @@ pub(super) fn derive(config: &ConnectorConfig) -> Result<Settings, String> {
     })
 }
 
-fn skipped_operations(config: &ConnectorConfig) -> Result<Vec<Op>, String> {
-    (config.list("skipped.operations").iter())
+fn skipped_operations(config: &ConnectorConfig) -> Result<Vec<Op>, Unusable> {
+    let property = "skipped.operations";
+    (config.list(property).iter())
         .filter(|code| !code.eq_ignore_ascii_case("none"))
         .map(|code| {
-            Op::from_code(&code.to_lowercase()).ok_or_else(|| {
-                format!("`skipped.operations` has `{code}`, but takes only c, u, d, t or none")
+            Op::from_code(&code.to_lowercase()).ok_or_else(|| Unusable {
+                property: property.into(),
+                problem: "takes only c, u, d, t or none".into(),
             })
         })
         .collect()
 }
 
-fn checked(property: &str, pattern: String) -> Result<String, String> {
+fn checked(property: &str, number: usize, pattern: String) -> Result<String, Unusable> {
     match TableFilter::compile(&pattern) {
         Ok(_) => Ok(pattern),
-        Err(error) => Err(format!(
-            "cannot use the pattern `{pattern}` in `{property}`: {error}"
-        )),
+        Err(error) => Err(Unusable {
+            property: property.into(),
+            problem: format!("cannot be used, for its pattern number {number}: {error}"),
+        }),
     }
 }
 
-fn patterns(config: &ConnectorConfig, property: &str) -> Result<Vec<String>, String> {
-    config
-        .list(property)
-        .into_iter()
-        .map(|pattern| checked(property, pattern))
+fn patterns(config: &ConnectorConfig, property: &str) -> Result<Vec<String>, Unusable> {
+    (1..)
+        .zip(config.list(property))
+        .map(|(number, pattern)| checked(property, number, pattern))
         .collect()
 }
 
 /// The include and exclude lists for tables or schemas, under their present names or those of Debezium 1.x.
-fn lists(config: &ConnectorConfig, kind: &str) -> Result<TableFilter, String> {
-    let both = |new: &str, old: &str| -> Result<_, String> {
+fn lists(config: &ConnectorConfig, kind: &str) -> Result<TableFilter, Unusable> {
+    let both = |new: &str, old: &str| -> Result<_, Unusable> {
         Ok([
             patterns(config, &format!("{kind}.{new}"))?,
             patterns(config, &format!("{kind}.{old}"))?,
@@ -91,7 +101,7 @@ fn lists(config: &ConnectorConfig, kind: &str) -> Result<TableFilter, String> {
     })
 }
 
-fn captured_tables(config: &ConnectorConfig) -> Result<TableFilter, String> {
+fn captured_tables(config: &ConnectorConfig) -> Result<TableFilter, Unusable> {
     // Other connectors name tables in their lists otherwise than in their records, and have no source log to filter.
     if config
         .get("connector.class")
@@ -150,11 +160,11 @@ fn first_part(pattern: &str) -> Option<(&str, &str)> {
 }
 
 /// The tables that a transform applies to. Its predicate matches topics, which are `prefix.schema.table`.
-fn tables_of(transform: &Transform<'_>) -> Result<TableFilter, String> {
+fn tables_of(transform: &Transform<'_>) -> Result<TableFilter, Unusable> {
     let Some(pattern) = transform.predicate("pattern") else {
         return Ok(TableFilter::default());
     };
-    let pattern = checked(&transform.property("predicate"), pattern.to_owned())?;
+    let pattern = checked(&transform.property("predicate"), 1, pattern.to_owned())?;
     let prefix = transform.config.topic_prefix().unwrap_or_default();
     let mut tables = vec![pattern.clone()];
     let without_prefix = prefix
@@ -188,7 +198,7 @@ fn tables_of(transform: &Transform<'_>) -> Result<TableFilter, String> {
     })
 }
 
-fn filters(config: &ConnectorConfig) -> Result<Vec<Filter>, String> {
+fn filters(config: &ConnectorConfig) -> Result<Vec<Filter>, Unusable> {
     let mut filters = Vec::new();
     let mut add = |setting: &str, ops: &[Op], tables: TableFilter| {
         filters.push(Filter {

@@ -38,6 +38,10 @@ fn what_is_no_config_is_refused() {
         ("{\n\"topic.prefix\": \"a\",\n}", "line 3"),
         ("table.include.list=public.(a", "table.include.list"),
         ("skipped.operations=x", "only c, u, d, t or none"),
+        (
+            "kind: KafkaConnector\r\nspec:\r\n  config:\r\n    topic.prefix: a",
+            "line 2 is YAML",
+        ),
     ] {
         let error = ConnectorConfig::parse(text).unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
@@ -49,6 +53,15 @@ fn secrets_never_show() {
     let text = "database.password=hunter2\nvalue.converter.basic.auth.user.info=a:hunter2\nx.sasl.jaas.config=hunter2\n\
         database.url=jdbc:postgresql://db/shop?password=hunter2\nvalue.converter.schema.registry.url=https://a:hunter2@registry";
     assert!(!format!("{:?}", ConnectorConfig::parse(text).unwrap()).contains("hunter2"));
+}
+
+#[test]
+fn an_error_quotes_no_value() {
+    for start in ["skipped.operations=t,", "table.include.list=a.b,"] {
+        let error =
+            ConnectorConfig::parse(&format!("{start}\\\ndatabase.password=(hunter2")).unwrap_err();
+        assert!(!error.to_string().contains("hunter2"), "{error}");
+    }
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod snapshot;
 mod startup;
 mod stream;
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -81,6 +82,8 @@ pub struct Connector {
     pub draining: bool,
     pub snapshots: Vec<Snapshot>,
     pub skips: Vec<Stretch>,
+    /// The commits of the transactions that the resume rule cut short.
+    pub cut_on_resume: BTreeSet<Position>,
 }
 
 impl Connector {
@@ -106,6 +109,7 @@ impl Connector {
             draining: false,
             snapshots: Vec::new(),
             skips: Vec::new(),
+            cut_on_resume: BTreeSet::new(),
             layout,
         }
     }

@@ -73,7 +73,10 @@ impl Connector {
                     Part::Begin => self.begin(task, &frame.transaction),
                     Part::Change(index)
                         if dropped && task.resumed.covers(&frame.transaction, index) => {}
-                    Part::Change(_) if dropped => self.pass_over(&frame.transaction),
+                    Part::Change(_) if dropped => {
+                        self.cut_on_resume.insert(frame.transaction.commit_lsn);
+                        self.pass_over(&frame.transaction);
+                    }
                     Part::Change(index) => self.change(now, task, &frame.transaction, index),
                     Part::Commit => self.commit(now, task, &frame.transaction, dropped),
                 }

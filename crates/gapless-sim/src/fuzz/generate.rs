@@ -41,6 +41,22 @@ impl Default for Focus {
     }
 }
 
+impl Focus {
+    /// Whether a scenario still has the connector that was asked for.
+    pub(super) fn admits(&self, scenario: &Scenario) -> bool {
+        let pipeline = &scenario.pipeline;
+        self.connector
+            .as_ref()
+            .is_none_or(|given| *given == scenario.connector)
+            && self
+                .heartbeat_table
+                .is_none_or(|given| given == pipeline.heartbeat_table)
+            && self
+                .exactly_once
+                .is_none_or(|given| given == pipeline.exactly_once)
+    }
+}
+
 fn pick<T: Clone>(random: &mut Random, choices: &[T]) -> T {
     choices[random.random_range(0..choices.len())].clone()
 }

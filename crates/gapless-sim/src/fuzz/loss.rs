@@ -63,11 +63,11 @@ impl LossCause {
                     .iter()
                     .any(|commit| Some(commit.lsn) == lsn)
             };
-            let passed = truth.skips.iter().any(|skip| skip.to == harm.commit);
+
             match twin {
                 _ if harm.kind != HarmKind::Lost => Self::Other,
                 _ if truth.snapshots.iter().any(resnapshot) => Self::SnapshotRestart,
-                _ if !passed => Self::Other,
+                _ if !outcome.cut_on_resume.contains(&harm.commit) => Self::Other,
                 Some(twin) if twin.row.op == Op::Delete => Self::MidKeyUpdate,
                 Some(_) => Self::MidCopy,
                 None if changes.iter().any(|change| at_a_commit(change.lsn)) => {

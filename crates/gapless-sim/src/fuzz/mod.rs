@@ -166,12 +166,7 @@ impl Campaign {
     pub fn shrink(&self, specimen: &Specimen, player: &impl Player) -> Specimen {
         let (symptom, mut detail) = (specimen.symptom, specimen.detail.clone());
         let scenario = shrink(&specimen.scenario, |candidate| {
-            let keeps_config = self
-                .focus
-                .connector
-                .as_ref()
-                .is_none_or(|given| *given == candidate.connector);
-            let shown = keeps_config.then(|| {
+            let shown = self.focus.admits(candidate).then(|| {
                 self.try_one(candidate.clone(), symptom == Symptom::NotRepeatable, player)
             });
             let found = shown.and_then(|trial| {

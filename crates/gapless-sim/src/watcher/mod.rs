@@ -161,6 +161,11 @@ impl Watcher {
         }
         self.close_round(now, &mut Outbox::new())?;
         let conclusion = self.subject.finish()?;
+        self.trace.mix_serialised(&(
+            conclusion.verdict,
+            conclusion.progress,
+            &conclusion.findings,
+        ));
         let undecided = self.gate_through.map(|through| Gate {
             through,
             decided_at: now,
@@ -234,6 +239,7 @@ impl Watcher {
             .last()
             .is_none_or(|(_, last)| *last != progress)
         {
+            self.trace.mix_serialised(&progress);
             self.log.progress.push((now, progress));
         }
         let is_new = |warning: &&Warning| {

@@ -1,22 +1,23 @@
 //! `gapless fuzz`: plays generated scenarios, and shrinks what fails.
 
+mod findings;
 mod guest;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use gapless_core::count;
 use gapless_scenario::{FaultKind, Scenario, Version};
-use gapless_sim::fuzz::{Campaign, Focus, Player, Specimen, Symptom, Tally, parallel_map};
+use gapless_sim::fuzz::{Campaign, Focus, Player, Specimen, parallel_map};
 use gapless_sim::{Keep, play};
-use serde::Serialize;
 
+use self::findings::{Findings, headline};
 use self::guest::Breakdown;
 use super::certify::GuestArgs;
-use super::run::replay_command;
-use crate::output::{Format, print, print_json, show_progress};
+use super::modelled;
+use crate::output::{Format, print, print_json, remark, show_progress};
 
 const DEFAULT_RUNS: u64 = 1000;
 
@@ -40,7 +41,10 @@ pub struct Fuzz {
     /// Choose faults only from these kinds.
     #[arg(long, value_name = "KIND,...", value_delimiter = ',', value_parser = parse_kind)]
     faults: Vec<FaultKind>,
-    /// Model this Debezium version. [default: several, or 3.6 with --find-loss]
+    /// Give every scenario this Connect config (JSON or .properties).
+    #[arg(long, value_name = "FILE")]
+    connector: Option<PathBuf>,
+    /// Model this Debezium version. [default: several, or 3.6 with --find-loss or --connector]
     #[arg(long, value_name = "VERSION", value_parser = |text: &str| Version::try_from(text.to_owned()))]
     debezium: Option<Version>,
     /// Where shrunk scenarios are written.
@@ -65,55 +69,46 @@ fn parse_kind(text: &str) -> Result<FaultKind, String> {
         .map_err(|_| format!("the kinds are {}", kinds.join(", ")))
 }
 
-/// A shrunk scenario that has been saved.
-#[derive(Serialize)]
-struct Saved {
-    symptom: String,
-    summary: String,
-    detail: String,
-    file: String,
-    faults: usize,
-    transactions: usize,
-    replay: String,
-}
-
-#[derive(Serialize)]
-struct Findings<'a> {
-    seed: u64,
-    #[serde(flatten)]
-    tally: &'a Tally,
-    shrunk: &'a [Saved],
-}
-
 impl Fuzz {
     pub fn run(self, format: Format) -> Result<ExitCode> {
         if self.guest.is_given() {
             return self.hunt_guest(format);
         }
         self.hunt(
-            self.focus(),
+            self.focus()?,
             &|scenario: &Scenario| play(scenario, Keep::Nothing),
             &Breakdown::new(),
             format,
         )
     }
 
-    fn focus(&self) -> Focus {
+    fn focus(&self) -> Result<Focus> {
         let mut focus = Focus {
             debezium: self.debezium,
             ..Focus::default()
         };
+        let debezium = self
+            .debezium
+            .unwrap_or(gapless_scenario::Pipeline::default().debezium);
         if self.find_loss {
             focus.faults = vec![FaultKind::ConnectorRestart, FaultKind::ConnectorCrash];
-            focus
-                .debezium
-                .get_or_insert(gapless_scenario::Pipeline::default().debezium);
+            focus.debezium = Some(debezium);
             focus.source_log = Some(true);
         }
         if !self.faults.is_empty() {
             focus.faults.clone_from(&self.faults);
         }
-        focus
+        if let Some(file) = &self.connector {
+            let (config, mut notes) = modelled::read(file)?;
+            let reading = gapless_certify::focus_on(&config, debezium, &mut focus)?;
+            anyhow::ensure!(
+                !focus.faults.is_empty(),
+                "this config rules out those faults"
+            );
+            notes.extend(reading.notes);
+            remark(modelled::remarks(&reading.used, &reading.ignored, &notes).join("\n"));
+        }
+        Ok(focus)
     }
 
     fn hunt(
@@ -161,10 +156,10 @@ impl Fuzz {
             None => parallel_map(&specimens, |specimen| campaign.shrink(specimen, player)),
         };
         show_progress("");
-        let shrunk = shrunk
+        let shrunk: Vec<_> = shrunk
             .into_iter()
             .map(|specimen| self.save(specimen))
-            .collect::<Result<Vec<Saved>>>()?;
+            .collect();
         let findings = Findings {
             seed: campaign.seed,
             tally: &tally,
@@ -175,78 +170,5 @@ impl Fuzz {
             Format::Text => print(findings)?,
         }
         Ok(ExitCode::from(u8::from(!shrunk.is_empty())))
-    }
-
-    fn save(
-        &self,
-        Specimen {
-            symptom,
-            mut scenario,
-            detail,
-        }: Specimen,
-    ) -> Result<Saved> {
-        let (label, summary) = match symptom {
-            Symptom::Broke(rule) => (<&str>::from(rule), format!("The validator fails {rule}")),
-            Symptom::Error => ("error", "A run stops with an error".into()),
-            Symptom::NotRepeatable => ("not-repeatable", "A run does not repeat".into()),
-            Symptom::Loss(cause) => (cause.into(), cause.explanation().into()),
-        };
-        scenario.name.clone_from(&summary);
-        scenario.expect.loss = matches!(symptom, Symptom::Loss(_)).then_some(true);
-        let path = self.out.join(format!("{label}-{}.toml", scenario.seed));
-        let file = path.display().to_string();
-        let written = std::fs::create_dir_all(&self.out)
-            .and_then(|()| std::fs::write(&path, scenario.to_toml()));
-        written.with_context(|| format!("cannot write {file}"))?;
-        Ok(Saved {
-            symptom: label.into(),
-            summary,
-            detail,
-            faults: scenario.faults.len(),
-            transactions: gapless_scenario::Workload::plan(&scenario)
-                .transactions
-                .len(),
-            replay: if self.guest.is_given() {
-                self.guest.replay_command(&file)
-            } else {
-                replay_command(&file, scenario.seed)
-            },
-            file,
-        })
-    }
-}
-
-fn headline(tally: &Tally) -> String {
-    format!(
-        "{}, {} with a loss, {}",
-        count(tally.runs, "run", "runs"),
-        tally.runs_with_loss,
-        count(tally.failures, "failure", "failures")
-    )
-}
-
-impl std::fmt::Display for Findings<'_> {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        writeln!(formatter, "Faults that fired:")?;
-        for (kind, fired) in &self.tally.faults {
-            writeln!(formatter, "  {:<24} {fired:>7}", kind.to_string())?;
-        }
-        for saved in self.shrunk {
-            writeln!(formatter, "\n{}.", saved.summary)?;
-            saved
-                .detail
-                .lines()
-                .try_for_each(|line| writeln!(formatter, "  {}", crate::text::plain(line)))?;
-            let (faults, transactions) = (
-                count(saved.faults as u64, "fault", "faults"),
-                count(saved.transactions as u64, "transaction", "transactions"),
-            );
-            writeln!(
-                formatter,
-                "  Shrunk to {faults} and {transactions}. Replay it: {}",
-                saved.replay
-            )?;
-        }
-        write!(formatter, "\nSeed {}: {}.", self.seed, headline(self.tally))
     }
 }

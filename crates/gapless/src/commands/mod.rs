@@ -5,6 +5,7 @@ mod check;
 mod completions;
 mod fuzz;
 mod gate;
+mod modelled;
 mod new;
 mod pipeline;
 mod registry;

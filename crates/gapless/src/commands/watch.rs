@@ -140,7 +140,7 @@ impl Interruption {
     fn install() -> Result<Self> {
         let armed: Arc<Mutex<Option<Sender<()>>>> = Arc::default();
         let shared = armed.clone();
-        ctrlc::set_handler(move || {
+        crate::signals::on_stop(move || {
             if shared
                 .lock()
                 .ok()

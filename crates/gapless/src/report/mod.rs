@@ -33,12 +33,10 @@ impl ReportArgs {
         played: &[Played],
         page: impl FnOnce() -> Markup,
     ) -> anyhow::Result<()> {
-        if let Some(file) = &self.junit {
-            save(file, &junit::report(suite, played)?)?;
-        }
-        self.html
-            .as_ref()
-            .map_or(Ok(()), |file| save(file, &page().into_string()))
+        let junit =
+            (self.junit.as_ref()).map_or(Ok(()), |file| save(file, &junit::report(suite, played)?));
+        let html = (self.html.as_ref()).map_or(Ok(()), |file| save(file, &page().into_string()));
+        junit.and(html)
     }
 }
 
@@ -48,6 +46,13 @@ pub fn save(file: &Path, text: &str) -> anyhow::Result<()> {
     folder
         .and_then(|()| fs::write(file, text))
         .with_context(|| format!("cannot write {}", file.display()))
+}
+
+/// For a file that is printed if it cannot be written. Returns whether it was written.
+pub fn save_or_warn(file: &Path, text: &str) -> bool {
+    save(file, text)
+        .inspect_err(|error| crate::output::remark(format!("warning: {error:#}")))
+        .is_ok()
 }
 
 /// A length of simulated time, as people say it.

@@ -141,7 +141,7 @@ impl Display for Certificate {
         let failed: Vec<_> = self
             .scenarios
             .iter()
-            .filter(|played| !played.passed)
+            .filter(|played| played.has_failed())
             .collect();
         failed
             .iter()

@@ -8,10 +8,12 @@ use gapless_certify::{Candidate, Program, StartError};
 
 use super::orphans::Orphanage;
 
+const DEFAULT_TIMEOUT: &str = "10s";
+
 #[derive(clap::Args)]
 pub struct GuestArgs {
     /// How long COMMAND may take over one answer.
-    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = parse_timeout)]
+    #[arg(long, value_name = "DURATION", default_value = DEFAULT_TIMEOUT, value_parser = parse_timeout)]
     timeout: Duration,
     /// A validator that speaks the JSON Lines protocol of docs/certifying.md. [default: Gapless's own]
     #[arg(last = true, value_name = "COMMAND")]
@@ -75,6 +77,16 @@ impl GuestArgs {
     pub fn replay_command(&self, source: &str) -> String {
         let source = shlex::try_quote(source).unwrap_or(source.into());
         let separator = if self.is_given() { " -- " } else { "" };
-        format!("gapless certify {source}{separator}{}", self.words())
+        let timeout = match humantime::format_duration(self.timeout)
+            .to_string()
+            .replace(' ', "")
+        {
+            timeout if timeout == DEFAULT_TIMEOUT => String::new(),
+            timeout => format!(" --timeout {timeout}"),
+        };
+        format!(
+            "gapless certify {source}{timeout}{separator}{}",
+            self.words()
+        )
     }
 }

@@ -13,9 +13,10 @@ use gapless_certify::{Candidate, CounterExample, Ending, Trial, certify_with_pro
 
 use self::certificate::{Certificate, Example};
 pub use self::guest::GuestArgs;
-use super::run::{Loaded, Played, load};
-use crate::output::{Format, print, print_json, show_progress};
+use super::run::{Loaded, Played, load, unfired};
+use crate::output::{Format, print, print_json, remark, show_progress};
 use crate::report::{self, ReportArgs};
+use crate::text::plain;
 
 #[derive(clap::Args)]
 pub struct Certify {
@@ -51,6 +52,13 @@ impl Certify {
                 }
             }
         };
+        anyhow::ensure!(
+            certificate
+                .scenarios
+                .iter()
+                .any(|played| played.skipped.is_none()),
+            "nothing is left to play: each scenario strikes a checkpoint or a source log, which this validator does not use"
+        );
         match format {
             Format::Json => print_json(&certificate)?,
             Format::Text => print(&certificate)?,
@@ -116,8 +124,17 @@ impl Certify {
             scenario,
         };
         let played = match ending {
-            Ending::Judged(outcome) => Played::new(&loaded, &outcome.judgement, &outcome.claims)
-                .with_run(&loaded, *outcome),
+            Ending::Judged(outcome) => {
+                for fault in unfired(&loaded.scenario, &outcome) {
+                    remark(format!(
+                        "note: {}: the fault `{}` never fired",
+                        plain(&loaded.source),
+                        fault.kind
+                    ));
+                }
+                Played::new(&loaded, &outcome.judgement, &outcome.claims)
+                    .with_run(&loaded, *outcome)
+            }
             Ending::Broken(mistake) => Played::broken_off(&loaded, mistake),
             Ending::Skipped(reason) => Played::skipped(&loaded, reason),
         };
@@ -135,13 +152,13 @@ impl Certify {
             violation,
         }: CounterExample,
     ) -> Example {
-        let path = self.out.join(format!(
-            "{}-{}.toml",
-            <&str>::from(violation.rule),
-            trial.scenario.seed
-        ));
+        // The catalogue's scenarios share their seeds, so a seed would not keep two files apart.
+        let hash = trial.outcome().map_or(0, |outcome| outcome.trace_hash) as u32;
+        let path = self
+            .out
+            .join(format!("{}-{hash:08x}.toml", <&str>::from(violation.rule)));
         let toml = trial.scenario.to_toml();
-        let saved = report::save(&path, &toml).inspect_err(|error| eprintln!("warning: {error:#}"));
+        let saved = report::save_or_warn(&path, &toml);
         trial.name = path.display().to_string();
         let (faults, transactions) = (
             trial.scenario.faults.len(),
@@ -154,7 +171,7 @@ impl Certify {
             faults,
             transactions,
             toml,
-            saved: saved.is_ok(),
+            saved,
             played: self.played(trial),
         }
     }

@@ -22,7 +22,7 @@ impl Orphanage {
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
         let inherited = children();
         let spared = inherited.clone();
-        ctrlc::set_handler(move || {
+        crate::signals::on_stop(move || {
             // The validators' deaths are not their own failures, so nothing more is printed.
             let _silence = (std::io::stdout().lock(), std::io::stderr().lock());
             end_children(&spared);

@@ -42,7 +42,7 @@ impl Input {
             readable += summary.records - summary.unreadable;
             first_unreadable = first_unreadable.or(summary.first_unreadable);
             for left_out in summary.left_out {
-                eprintln!("warning: {left_out}");
+                crate::output::remark(format!("warning: {left_out}"));
             }
         }
         match first_unreadable {

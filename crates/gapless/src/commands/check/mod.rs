@@ -103,16 +103,16 @@ impl Check {
             {
                 unreadable += 1;
                 if unreadable <= MOST_NAMED_ERRORS {
-                    eprintln!("error: {reason}");
+                    crate::output::remark(format!("error: {reason}"));
                 }
             }
             connectors.handle(record)
         })?;
         if unreadable > MOST_NAMED_ERRORS {
-            eprintln!(
+            crate::output::remark(format!(
                 "error: {} more records cannot be decoded",
                 unreadable - MOST_NAMED_ERRORS
-            );
+            ));
         }
 
         let reports = connectors.finish()?;

@@ -30,7 +30,7 @@ impl Fuzz {
                 return Ok(ExitCode::FAILURE);
             }
         };
-        let mut focus = self.focus();
+        let mut focus = self.focus()?;
         focus
             .faults
             .retain(|kind| candidate.profile.undergoes(*kind));

@@ -25,7 +25,10 @@ impl New {
                 File::create_new(&file)
                     .and_then(|mut created| created.write_all(STARTER.as_bytes()))
                     .with_context(|| format!("cannot create {}", file.display()))?;
-                eprintln!("Wrote {0}. Play it with `gapless run {0}`.", file.display());
+                crate::output::remark(format!(
+                    "Wrote {0}. Play it with `gapless run {0}`.",
+                    file.display()
+                ));
             }
         }
         Ok(ExitCode::SUCCESS)

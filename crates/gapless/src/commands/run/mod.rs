@@ -13,7 +13,7 @@ use gapless_sim::fuzz::parallel_map;
 use gapless_sim::{Keep, play};
 
 pub use files::{Loaded, load};
-pub use played::{Played, replay_command};
+pub use played::{Played, replay_command, unfired};
 
 use crate::output::{Format, print, print_json};
 use crate::report::{ReportArgs, page};
@@ -54,10 +54,10 @@ impl Run {
             scenario.seed = self.seed.unwrap_or(scenario.seed);
             let ignored = scenario.ignored_properties();
             if !ignored.is_empty() && !self.real {
-                eprintln!(
+                crate::output::remark(format!(
                     "note: {source}: the simulator does not model {}",
                     ignored.join(", ")
-                );
+                ));
             }
         }
         let played: Result<Vec<Played>> = if self.real {

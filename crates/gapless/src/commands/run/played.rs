@@ -45,6 +45,13 @@ pub fn replay_command(source: &str, seed: u64) -> String {
     )
 }
 
+pub fn unfired<'a>(scenario: &'a Scenario, outcome: &Outcome) -> Vec<&'a gapless_scenario::Fault> {
+    let has_fired = |index| outcome.faults.iter().any(|fired| fired.index == index);
+    (scenario.faults.iter().enumerate())
+        .filter_map(|(index, fault)| (!has_fired(index)).then_some(fault))
+        .collect()
+}
+
 impl Played {
     fn of(loaded: &Loaded) -> Self {
         let Loaded {
@@ -81,16 +88,14 @@ impl Played {
     /// A story whose fault never happened has shown nothing, so it fails.
     pub fn simulated(loaded: &Loaded, outcome: Outcome) -> Self {
         let mut played = Self::new(loaded, &outcome.judgement, &outcome.claims);
-        for (index, fault) in loaded.scenario.faults.iter().enumerate() {
-            if outcome.faults.iter().all(|fired| fired.index != index) {
-                let cause = fault.on.map_or("it had nothing to act on".into(), |event| {
-                    format!("no `{event}` came")
-                });
-                played.fail(
-                    format!("the fault `{}` fires", fault.kind),
-                    format!("{cause} before the writes ended"),
-                );
-            }
+        for fault in unfired(&loaded.scenario, &outcome) {
+            let cause = fault.on.map_or("it had nothing to act on".into(), |event| {
+                format!("no `{event}` came")
+            });
+            played.fail(
+                format!("the fault `{}` fires", fault.kind),
+                format!("{cause} before the writes ended"),
+            );
         }
         played.with_run(loaded, outcome)
     }

@@ -13,7 +13,7 @@ use super::{Loaded, Played};
 use crate::text::plain;
 
 pub fn lab(real_time: bool) -> Lab {
-    let mut lab = Lab::new(|progress| eprintln!("{}", plain(progress)));
+    let mut lab = Lab::new(|progress| crate::output::remark(plain(progress)));
     lab.real_time = real_time;
     lab
 }

@@ -5,18 +5,19 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use gapless_certify::{Advice, Failure, one_of_each_failure, rehearse, seconds_to_notice};
+use gapless_certify::{
+    Advice, Failure, TAKES, one_of_each_failure, rehearse, seconds_to_notice, was_reread,
+};
 use gapless_core::{Verdict, count};
-use gapless_debezium::ConnectorConfig;
 use gapless_scenario::{Pipeline, Version};
 use maud::{Markup, html};
 use serde::Serialize;
 
 use super::{Loaded, Played, Run, load};
+use crate::commands::modelled;
 use crate::output::{Format, print, print_json};
 use crate::report::table::{Cell, Table, cell};
 use crate::report::{page, seconds};
-use crate::text::plain;
 
 const ASSUMPTIONS: &str = "The tables, the writes and the worker's offset flush interval are the scenarios' own. \
     Times run from the first harmed commit, so they include the outage.";
@@ -47,6 +48,8 @@ struct Row {
     loses_data: bool,
     lost: u64,
     reordered: u64,
+    /// The connector then read every table again, which restores all but deletes.
+    reread: bool,
     /// Why it cannot happen with this config.
     ruled_out: Option<&'static str>,
     /// False if a fault found nothing to act on, so that the run says nothing about it.
@@ -76,18 +79,31 @@ impl Run {
         for (_, scenario) in &mut scenarios {
             scenario.seed = self.seed.unwrap_or(scenario.seed);
         }
-        let rehearsal = rehearse(&ConnectorConfig::read(connector)?, debezium, &scenarios)?;
+        let (config, mut notes) = modelled::read(connector)?;
+        let rehearsal = rehearse(&config, debezium, &scenarios)?;
         anyhow::ensure!(
             !rehearsal.failures.is_empty(),
             "nothing is left to rehearse: each scenario strikes the validator, or needs an outbox router"
         );
+        for (name, _) in scenarios.iter().filter(|_| !self.scenarios.is_empty()) {
+            if rehearsal
+                .failures
+                .iter()
+                .all(|failure| failure.name != *name)
+            {
+                notes.push(format!(
+                    "{name} was left out: it strikes the validator, or needs an outbox router."
+                ));
+            }
+        }
+        notes.extend(rehearsal.notes);
         let (failures, scenarios) = rehearsal.failures.into_iter().map(split).unzip();
         let summary = Summary {
             debezium,
             failures,
             used: rehearsal.used,
             ignored: rehearsal.ignored,
-            notes: rehearsal.notes,
+            notes,
             scenarios,
         };
         match format {
@@ -116,8 +132,9 @@ fn split(failure: Failure) -> (Row, Played) {
         loses_data: outcome.judgement.has_loss(),
         lost: outcome.judgement.lost,
         reordered: outcome.judgement.reordered,
+        reread: was_reread(&outcome),
         ruled_out,
-        fired: outcome.faults.len() >= scenario.faults.len(),
+        fired: super::unfired(&scenario, &outcome).is_empty(),
         verdict: outcome.claims.conclusion.verdict,
         seconds_to_notice_in_stream: stream_alone.as_ref().and_then(seconds_to_notice),
         seconds_to_notice_with_source_log: seconds_to_notice(&outcome),
@@ -168,6 +185,9 @@ impl Row {
             .collect();
         let advice = match self.ruled_out {
             Some(reason) => reason.to_owned(),
+            None if self.reread && advice.is_empty() => {
+                "the connector reads the tables again, which restores all but deletes".to_owned()
+            }
             None if self.loses_data && advice.is_empty() => "none found".to_owned(),
             None => advice.join("\n"),
         };
@@ -219,28 +239,11 @@ impl Summary {
     }
 
     fn remarks(&self) -> Vec<String> {
-        let list = |items: &[String]| {
-            if items.is_empty() {
-                "nothing".to_owned()
-            } else {
-                items.join(", ")
-            }
-        };
-        let used: Vec<_> = self
-            .used
-            .iter()
-            .map(|(name, value)| format!("{name}={value}"))
-            .collect();
-        let reading = [
-            format!("The model used: {}.", list(&used)),
-            format!("The model ignored: {}.", list(&self.ignored)),
-        ];
-        reading
-            .into_iter()
-            .chain(self.notes.clone())
-            .chain([ASSUMPTIONS.to_owned()])
-            .map(|remark| plain(&remark))
-            .collect()
+        let mut remarks = modelled::remarks(&self.used, &self.ignored, &self.notes);
+        remarks.push(format!(
+            "{ASSUMPTIONS} A “no” held for {TAKES} seeds and timings."
+        ));
+        remarks
     }
 
     fn text(&self) -> String {

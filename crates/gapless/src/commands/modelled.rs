@@ -1,0 +1,44 @@
+//! A user's connector config, as far as the simulator models it.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use gapless_debezium::ConnectorConfig;
+
+use crate::text::plain;
+
+/// The config, and a note on each property that had to be left out.
+pub fn read(file: &Path) -> anyhow::Result<(ConnectorConfig, Vec<String>)> {
+    let (config, left_out) = ConnectorConfig::read_usable_part(file)?;
+    let notes = left_out
+        .iter()
+        .map(|unusable| format!("The model left out one setting: {unusable}."));
+    Ok((config, notes.collect()))
+}
+
+pub fn remarks(
+    used: &BTreeMap<String, String>,
+    ignored: &[String],
+    notes: &[String],
+) -> Vec<String> {
+    let list = |items: &[String]| {
+        if items.is_empty() {
+            "nothing".to_owned()
+        } else {
+            items.join(", ")
+        }
+    };
+    let used: Vec<_> = used
+        .iter()
+        .map(|(name, value)| format!("{name}={value}"))
+        .collect();
+    let reading = [
+        format!("The model used: {}.", list(&used)),
+        format!("The model ignored: {}.", list(ignored)),
+    ];
+    reading
+        .iter()
+        .chain(notes)
+        .map(|remark| plain(remark))
+        .collect()
+}
