@@ -32,6 +32,9 @@ struct Refresh {
     changed_at: Position,
     /// The floor of a re-read. It lacks a change at a lower LSN whose transaction was still open.
     read_at: Position,
+    /// A repeat has replaced whatever came before it.
+    #[serde(default)]
+    rewound: bool,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -226,6 +229,20 @@ impl Book {
         }
     }
 
+    /// Notes a repeat, which puts the row back to the change at `lsn` and so can undo a repair.
+    pub fn rewind(&mut self, row: RowId, lsn: Position) {
+        if self.names(row) {
+            self.refreshed.insert(
+                row,
+                Refresh {
+                    changed_at: lsn,
+                    read_at: Position::START,
+                    rewound: true,
+                },
+            );
+        }
+    }
+
     pub fn names(&self, row: RowId) -> bool {
         self.named_rows.contains(&row)
     }
@@ -330,13 +347,14 @@ fn apply_refreshes(
         .zip(&mut finding.missing)
         .chain(reordered);
     let mut changed = false;
-    for ((row, commit), change) in
-        named.filter(|(_, change)| !change.repaired && change.key.is_some())
-    {
-        change.repaired = refreshed
-            .get(&row)
-            .is_some_and(|refresh| refresh.changed_at > change.lsn || refresh.read_at >= commit);
-        changed |= change.repaired;
+    for ((row, commit), change) in named.filter(|(_, change)| change.key.is_some()) {
+        let Some(refresh) = refreshed.get(&row) else {
+            continue;
+        };
+        let repaired = (change.repaired && !refresh.rewound)
+            || refresh.changed_at > change.lsn
+            || refresh.read_at >= commit;
+        changed |= std::mem::replace(&mut change.repaired, repaired) != repaired;
     }
     changed
 }

@@ -8,3 +8,4 @@ pub mod order;
 pub mod placement;
 pub mod slots;
 pub mod snapshot;
+pub mod stale;

@@ -5,29 +5,14 @@ use std::collections::{BTreeMap, VecDeque};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
+use super::stale::{Stale, StaleKeys};
 use crate::arrival::{Arrival, Novelty, Stamp};
 use crate::tables::RowId;
-use crate::{Change, Position, PreviousCommit, SnapshotMarker};
+use crate::{Change, Op, Position, PreviousCommit, SnapshotMarker};
 
 /// First copies remembered over all partitions, and the fewest for each. A 60 s replay at 1,000 changes a second fits.
 const REMEMBERED: usize = 65_536;
 const FEWEST_REMEMBERED: usize = 128;
-
-/// A key whose newest record is a repeat of an older change.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Stale {
-    pub repeat: Arrival,
-    /// The floor of the change that must come again.
-    pub needed: Position,
-    /// The connector has moved on without sending it.
-    pub abandoned: bool,
-    /// The number of broker readings begun when the repeat arrived.
-    pub reading: u64,
-    /// It was built before records that are ahead of it, so no replay follows it.
-    pub outdated: bool,
-    /// It only came behind a snapshot. The source log must show that the row changed in between.
-    pub behind_snapshot: bool,
-}
 
 /// The remembered changes from some stamp on, built only while records are not moving forward.
 #[derive(Clone, Serialize, Deserialize)]
@@ -42,10 +27,15 @@ impl Index {
         self.identities.insert(arrival.identity());
         let this = (arrival.stamp, arrival.identity());
         let newest = self.newest.entry(arrival.row).or_insert(this);
-        if arrival.stamp.lsn > newest.0.lsn {
+        if arrival.stamp.lsn > newest.0.lsn || has_waited_for(arrival, newest.0) {
             *newest = this;
         }
     }
+}
+
+/// A key's LSNs rise with its commits, apart from an insert that waited on a unique index for an earlier transaction.
+fn has_waited_for(arrival: &Arrival, other: Stamp) -> bool {
+    arrival.op == Op::Create && arrival.stamp.floor > other.floor
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -62,10 +52,10 @@ pub struct History {
     /// The position of the latest full snapshot with a row here.
     snapshot: Position,
     index: Option<Box<Index>>,
-    pub stale: BTreeMap<RowId, Stale>,
+    pub stale: StaleKeys,
     /// Where a replay began that is still before everything remembered.
     pub deep_replay: Option<Position>,
-    /// The rows that the first transaction changed while the snapshot was taken, whose floors are below its position.
+    /// The rows that the first transaction changed. Their floors can be below a snapshot that they are newer than.
     #[serde(default)]
     straddling: FxHashMap<RowId, Position>,
 }
@@ -104,11 +94,9 @@ impl History {
         if self.is_ahead(arrival, change.transaction) {
             (self.high, self.high_transaction) = (Some(arrival.stamp), change.transaction);
             self.index = None;
-            self.stale.remove(&arrival.row);
+            self.stale.remove(arrival.row);
             if !outdated {
-                self.stale
-                    .values_mut()
-                    .for_each(|stale| stale.abandoned |= arrival.stamp.floor >= stale.needed);
+                self.stale.pass(arrival.stamp.floor);
                 outcome.abandoned_replay = self.deep_replay.take();
             }
             if arrival.key.is_some() {
@@ -121,7 +109,7 @@ impl History {
         }
         if arrival.key.is_some()
             && arrival.stamp.floor < self.snapshot
-            && !self.stale.contains_key(&arrival.row)
+            && !self.stale.contains(arrival.row)
         {
             self.mark_stale(arrival, None, context.reading, outdated);
         }
@@ -135,29 +123,45 @@ impl History {
     /// Takes a snapshot row. Returns whether it is outdated: a retry, or the work of a task that was replaced.
     pub fn observe_row(&mut self, row: &Arrival, change: &Change, reading: u64) -> bool {
         let outdated = self.is_outdated(change);
-        self.stale.remove(&row.row);
+        self.stale.remove(row.row);
+        let is_full = change.snapshot != SnapshotMarker::Incremental;
         if outdated && row.key.is_some() {
-            let is_retry =
-                change.snapshot != SnapshotMarker::Incremental && row.stamp.lsn == self.snapshot;
-            let index = self.index_from(Stamp {
-                floor: row.stamp.floor,
-                lsn: Position::START,
-            });
-            let newer = index
-                .newest
-                .get(&row.row)
-                .map(|(stamp, _)| stamp.floor)
-                .filter(|&floor| floor >= row.stamp.floor)
-                .or(self.straddling.get(&row.row).copied().filter(|_| is_retry));
-            if newer.is_some() || row.stamp.floor < self.snapshot {
-                self.mark_stale(row, newer, reading, outdated);
+            self.observe_late_row(row, is_full, reading);
+        }
+        if is_full && row.stamp.lsn > self.snapshot {
+            self.snapshot = row.stamp.lsn;
+            if !outdated {
+                self.straddling.clear();
             }
         }
-        if change.snapshot != SnapshotMarker::Incremental && row.stamp.lsn > self.snapshot {
-            self.snapshot = row.stamp.lsn;
-            self.straddling.clear();
-        }
         outdated
+    }
+
+    fn observe_late_row(&mut self, row: &Arrival, is_full: bool, reading: u64) {
+        let floor = row.stamp.floor;
+        let newest = self
+            .index_from(Stamp::default())
+            .newest
+            .get(&row.row)
+            .map(|(stamp, _)| stamp.floor);
+        let straddler = self
+            .straddling
+            .get(&row.row)
+            .copied()
+            .filter(|_| is_full || floor <= self.snapshot);
+        let newer = newest.filter(|&newest| newest >= floor).or(straddler);
+        if newer.is_some() || floor < self.snapshot {
+            self.mark_stale(row, newer, reading, true);
+        } else if let Some(needed) = newest.filter(|_| is_full) {
+            self.stale.insert(Stale {
+                repeat: row.clone(),
+                needed,
+                abandoned: false,
+                reading,
+                outdated: true,
+                behind_snapshot: true,
+            });
+        }
     }
 
     /// Takes the initial snapshot's position. If it sent no row here, it has overtaken every change from before it.
@@ -182,8 +186,9 @@ impl History {
             }
         }
         let abandoned = self.high_floor() >= position;
-        for (row, repeat) in newest {
-            self.stale.entry(row).or_insert(Stale {
+        newest.retain(|&row, _| !self.stale.contains(row));
+        for repeat in newest.into_values() {
+            self.stale.insert(Stale {
                 repeat,
                 needed: position,
                 abandoned,
@@ -209,17 +214,14 @@ impl History {
         outdated: bool,
     ) {
         let (needed, behind_snapshot) = (newer.unwrap_or(self.snapshot), newer.is_none());
-        self.stale.insert(
-            arrival.row,
-            Stale {
-                repeat: arrival.clone(),
-                needed,
-                abandoned: false,
-                reading,
-                outdated,
-                behind_snapshot,
-            },
-        );
+        self.stale.insert(Stale {
+            repeat: arrival.clone(),
+            needed,
+            abandoned: false,
+            reading,
+            outdated,
+            behind_snapshot,
+        });
     }
 
     pub fn has_forgotten(&self) -> bool {
@@ -238,7 +240,7 @@ impl History {
             arrival.stamp.floor = lsn;
         } else if change.previous_commit == PreviousCommit::None {
             self.unanchored = Some((transaction, lsn));
-            if !outdated && lsn < self.snapshot && self.straddling.len() < REMEMBERED {
+            if !outdated && self.straddling.len() < REMEMBERED {
                 self.straddling.insert(arrival.row, lsn);
             }
         }
@@ -278,8 +280,18 @@ impl History {
         };
         let index = self.index_from(if tied { arrival.stamp } else { lowest });
         let repeat = index.identities.contains(&arrival.identity());
-        let newer = index.newest.get(&arrival.row).map(|&(stamp, _)| stamp);
-        let newer = newer.filter(|newer| newer.lsn > arrival.stamp.lsn);
+        let is_newer = |&&(stamp, identity): &&(Stamp, u64)| {
+            if repeat {
+                identity != arrival.identity()
+            } else {
+                stamp.lsn > arrival.stamp.lsn && !has_waited_for(arrival, stamp)
+            }
+        };
+        let newer = index
+            .newest
+            .get(&arrival.row)
+            .filter(is_newer)
+            .map(|&(stamp, _)| stamp);
 
         if repeat {
             outcome.novelty = Novelty::Repeat;
@@ -299,7 +311,7 @@ impl History {
         }
         match newer.filter(|_| outcome.novelty != Novelty::First) {
             Some(newer) => self.mark_stale(arrival, Some(newer.floor), context.reading, outdated),
-            None => drop(self.stale.remove(&arrival.row)),
+            None => self.stale.remove(arrival.row),
         }
     }
 
@@ -361,7 +373,7 @@ impl History {
             .cloned()
             .collect();
         self.recent.retain(|arrival| !is_gone(arrival));
-        self.stale.retain(|_, stale| !is_gone(&stale.repeat));
+        self.stale.extract(|stale| is_gone(&stale.repeat));
         (self.high, self.high_transaction) = (self.recent.back().map(|newest| newest.stamp), None);
         self.index = None;
         (gone, !(self.forgot && self.recent.is_empty()))

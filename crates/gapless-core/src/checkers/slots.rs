@@ -34,6 +34,7 @@ impl Slots {
         // A connector confirms only an offset that it has stored, which shows even if Connect cannot be asked.
         self.saw_stored_offset |= reading.owner == SlotOwner::Connector
             && [reading.state, slot.reading.state] == [SlotState::Active; 2]
+            && reading.timeline == slot.reading.timeline
             && slot
                 .reading
                 .confirmed

@@ -12,6 +12,8 @@ use crate::{Change, Dialect, Op, Position, PreviousCommit, SnapshotMarker};
 type Rows = Recent<(), 131_072>;
 const MOST_ATTEMPTS: usize = 16;
 const MOST_OVERLAPS: usize = 100_000;
+/// Other partitions may still be to show that a snapshot ran for this much longer.
+const UNSEEN_READING_MS: i64 = 60_000;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct Count {
@@ -39,6 +41,18 @@ pub struct Attempt {
     counts: BTreeMap<TableId, Count>,
     /// The source's row counts at `position`, once the source log has reached it.
     pub expected: Option<BTreeMap<TableId, u64>>,
+    /// Its rows name a commit, so its task had an offset: something came before it.
+    #[serde(default)]
+    pub had_offset: bool,
+}
+
+/// An insert or a delete that may have committed while a snapshot was read.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Overlap {
+    pub table: TableId,
+    pub row: RowId,
+    pub op: Op,
+    pub time_ms: i64,
 }
 
 pub enum Tally {
@@ -79,6 +93,21 @@ impl Attempt {
             Some(short) if short > deletes && most < expected => Tally::Short(expected - most),
             _ => Tally::Unclear(count.distinct),
         }
+    }
+
+    /// Whether no change that commits at this time or later can show in it.
+    pub fn is_over_by(&self, commit_ms: Option<i64>) -> bool {
+        self.ended_ms
+            .is_none_or(|ended| commit_ms > Some(ended.saturating_add(UNSEEN_READING_MS)))
+    }
+
+    /// Whether inserts have shown that the table has rows from after the position.
+    pub fn has_early_inserts(&self, table: TableId) -> bool {
+        self.ended_ms.is_some()
+            && self
+                .counts
+                .get(&table)
+                .is_some_and(|count| !count.early_inserts.is_empty())
     }
 
     pub fn tables(&self) -> impl Iterator<Item = TableId> {
@@ -153,6 +182,8 @@ impl Snapshots {
         let is_new = attempt.rows.insert(row, ()).is_none();
         let names_commit = change.dialect == Dialect::Postgres
             && matches!(change.previous_commit, PreviousCommit::At(commit) if commit != at || index > 0);
+        attempt.had_offset |= change.dialect == Dialect::Postgres
+            && matches!(change.previous_commit, PreviousCommit::At(_));
         attempt.follows_streaming |= (after_stream && is_new) || names_commit;
         let count = attempt.counts.entry(table).or_default();
         count.records += 1;
@@ -176,25 +207,23 @@ impl Snapshots {
         }
     }
 
-    /// Takes an insert or delete that is known to commit at or after `commit`.
+    /// Takes a change that is known to commit at or after `commit`.
     pub fn observe_overlap(
         &mut self,
-        table: TableId,
-        row: RowId,
-        op: Op,
+        Overlap {
+            table,
+            row,
+            op,
+            time_ms,
+        }: Overlap,
         commit: Position,
-        time_ms: i64,
     ) {
-        // Other partitions may still be to show that the snapshot ran for longer.
-        const UNSEEN_READING_MS: i64 = 60_000;
         for attempt in self
             .attempts
             .iter_mut()
             .filter(|attempt| attempt.position < commit)
         {
-            let overlaps = attempt
-                .ended_ms
-                .is_some_and(|ended| time_ms <= ended.saturating_add(UNSEEN_READING_MS));
+            let overlaps = !attempt.is_over_by(Some(time_ms));
             let Some(count) = attempt.counts.get_mut(&table).filter(|_| overlaps) else {
                 continue;
             };

@@ -182,6 +182,14 @@ impl Ledger {
         {
             return Fate::Doubtful(Doubt::BeforeFirstSign);
         }
+        // The first snapshot in sight may be a re-read, if the initial one had no rows or they are gone.
+        if snapshots.abandoned().is_empty()
+            && snapshots
+                .initial()
+                .is_some_and(|initial| initial.had_offset)
+        {
+            return Fate::Doubtful(Doubt::BeforeFirstSign);
+        }
         if !matches!(entry.op, Op::Delete | Op::Truncate) {
             return Fate::Excused;
         }

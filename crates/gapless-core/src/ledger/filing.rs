@@ -13,7 +13,7 @@ use crate::tables::TableId;
 use crate::{Basis, Finding, FindingKind, Op, Verdict};
 
 /// Findings that can still grow.
-const MOST_GROUPS: usize = 32;
+const MOST_GROUPS: usize = 1024;
 /// Past this many findings, a change joins the last of its kind however far away it is.
 const MOST_FINDINGS: usize = 10_000;
 
@@ -26,14 +26,31 @@ pub struct Group {
     fate: Fate,
     transactions: (u32, u32),
     last_by_table: BTreeMap<TableId, u32>,
+    /// Transactions that arrived whole lie inside it, or between it and the group that it goes on from.
+    #[serde(default)]
+    has_holes: bool,
 }
 
 impl Group {
     /// A change belongs if no transaction between arrived whole, or if nothing of its table arrived since.
     fn takes(&self, entry: &Entry, run: &RangeInclusive<u32>) -> bool {
+        // Hidden changes are not named, so the range must not come to cover another table's proven ones.
+        let may_have_holes = self.fate != Fate::Doubtful(Doubt::Hidden)
+            || self.last_by_table.keys().all(|table| *table == entry.table);
+        if self.adjoins(run) {
+            may_have_holes || !self.has_holes
+        } else {
+            may_have_holes && self.is_continued_by(entry)
+        }
+    }
+
+    fn is_continued_by(&self, entry: &Entry) -> bool {
+        self.last_by_table.get(&entry.table) == Some(&entry.table_number.wrapping_sub(1))
+    }
+
+    fn adjoins(&self, run: &RangeInclusive<u32>) -> bool {
         let (first, last) = self.transactions;
-        (*run.start() <= last.saturating_add(1) && run.end().saturating_add(1) >= first)
-            || self.last_by_table.get(&entry.table) == Some(&entry.table_number.wrapping_sub(1))
+        *run.start() <= last.saturating_add(1) && run.end().saturating_add(1) >= first
     }
 
     fn is_like(&self, fate: &Fate) -> bool {
@@ -64,6 +81,8 @@ impl Ledger {
                     } else {
                         self.excused_deletes.remove(&entry.row);
                     }
+                } else {
+                    self.excused_overflowed = true;
                 }
             } else {
                 let number = entry.transaction_number;
@@ -118,6 +137,7 @@ impl Ledger {
                 && (anywhere || group.takes(entry, run))
         };
         let place = self.groups.iter().rposition(fits).unwrap_or_else(|| {
+            let has_holes = self.groups.iter().any(|group| group.is_continued_by(entry));
             if self.groups.len() == MOST_GROUPS {
                 self.groups.remove(0);
             }
@@ -126,11 +146,13 @@ impl Ledger {
                 fate: fate.clone(),
                 transactions: (entry.transaction_number, entry.transaction_number),
                 last_by_table: BTreeMap::new(),
+                has_holes,
             });
             self.groups.len() - 1
         });
         let group = &mut self.groups[place];
         let (id, number) = (group.finding, entry.transaction_number);
+        group.has_holes |= !group.adjoins(run);
         group.transactions = (
             group.transactions.0.min(number),
             group.transactions.1.max(number),

@@ -126,7 +126,7 @@ impl Ledger {
             self.unheard = lanes.map(|lane| (lsn, lane.history.high_floor())).collect();
             self.hold_remembered(peers.stream);
         }
-        self.close_witnessed();
+        self.close_witnessed(peers);
         match self.witnessed.0.last_mut().filter(|(_, end)| *end == lsn) {
             Some((_, end)) => *end = Position::END,
             None => self.witnessed.0.push((lsn, Position::END)),
@@ -138,7 +138,8 @@ impl Ledger {
         Ok(())
     }
 
-    fn close_witnessed(&mut self) {
+    fn close_witnessed(&mut self, peers: &mut Peers) {
+        self.place_overlaps(self.floor.after(), peers);
         if let Some((_, end @ Position::END)) = self.witnessed.0.last_mut() {
             *end = self.through;
         }
@@ -151,7 +152,7 @@ impl Ledger {
 
     /// Ends the source log, for now or for good. Whatever waited for it is matched as far as it goes.
     pub fn stop(&mut self, peers: &mut Peers) {
-        self.close_witnessed();
+        self.close_witnessed(peers);
         self.release_held(peers);
     }
 
@@ -246,6 +247,10 @@ impl Ledger {
         self.open_xid = None;
         self.open_counts.clear();
         self.row_counts.commit(lsn, self.waiting.count());
+        self.place_overlaps(lsn, peers);
+        if self.unanchored_commit == Some(Position::END) {
+            self.unanchored_commit = Some(lsn);
+        }
         if self.commits.len() == KEPT_COMMITS {
             self.commits.pop_front();
         }

@@ -9,6 +9,7 @@ use super::keyless::KeylessCopy;
 use super::waiting::Counted;
 use super::{Ledger, Peers};
 use crate::arrival::{Arrival, Novelty};
+use crate::checkers::snapshot::Overlap;
 use crate::stream::{LaneId, Stream};
 use crate::tables::{RowId, TableId};
 use crate::{Basis, Finding, FindingKind, Op, Position, Verdict};
@@ -17,6 +18,8 @@ use crate::{Basis, Finding, FindingKind, Op, Position, Verdict};
 const SWEEP_AT: usize = 8192;
 /// A row's LSNs rise with its commits, apart from an insert that waited on a unique index.
 const MOST_LATER_CHANGES_TRIED: usize = 8;
+const MOST_OPEN_OVERLAPS: usize = 100_000;
+const MOST_UNWITNESSED: usize = 65_536;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Delivery {
@@ -113,6 +116,8 @@ impl Ledger {
 
     /// A witness can start behind records that were already read.
     pub(super) fn hold_remembered(&mut self, stream: &Stream) {
+        self.held
+            .extend(self.unwitnessed.drain(..).map(Held::Change));
         for (lane, state) in (0..).zip(&stream.lanes) {
             self.held
                 .extend(state.history.first_copies().map(|arrival| {
@@ -183,12 +188,20 @@ impl Ledger {
     }
 
     fn match_or_keep(&mut self, delivery: Delivery, peers: &mut Peers) {
-        if !self.try_match(&delivery, peers) && self.is_running() {
+        if self.try_match(&delivery, peers) {
+            return;
+        }
+        if self.is_running() {
             self.unmatched_count += 1;
             self.unmatched
                 .entry(delivery.transaction)
                 .or_default()
                 .push((delivery, self.matched_high.0));
+        } else if delivery.arrival.key.is_none() {
+            if self.unwitnessed.len() == MOST_UNWITNESSED {
+                self.unwitnessed.pop_front();
+            }
+            self.unwitnessed.push_back(delivery);
         }
     }
 
@@ -212,6 +225,20 @@ impl Ledger {
         let Some(index) =
             in_order.or_else(|| self.waiting.find_overtaken(delivery.arrival.identity()))
         else {
+            if let (Op::Create, Some(time_ms), true) =
+                (op, delivery.commit_time_ms, peers.book.names(row))
+            {
+                // It was judged lost, and has come after all.
+                peers.snapshots.observe_overlap(
+                    Overlap {
+                        table,
+                        row,
+                        op,
+                        time_ms,
+                    },
+                    stamp.floor.after(),
+                );
+            }
             return false;
         };
         let entry = self.waiting.get(index);
@@ -250,17 +277,33 @@ impl Ledger {
                 .name_reordered(id, row, delivery.arrival.named(peers.tables));
         }
         if let (Op::Create | Op::Delete, Some(time_ms)) = (op, delivery.commit_time_ms) {
-            let commit = if commit == Position::END {
-                stamp.floor.after()
-            } else {
-                commit
+            let overlap = Overlap {
+                table,
+                row,
+                op,
+                time_ms,
             };
-            peers
-                .snapshots
-                .observe_overlap(table, row, op, commit, time_ms);
+            if commit == Position::END {
+                self.open_overlaps.push(overlap);
+            } else {
+                peers.snapshots.observe_overlap(overlap, commit);
+            }
+            if self.open_overlaps.len() == MOST_OPEN_OVERLAPS {
+                self.place_overlaps(self.floor.after(), peers);
+            }
+        }
+        if delivery.unanchored {
+            self.unanchored_commit = Some(commit);
         }
         self.settle_arrived(index, delivery.lane, peers.stream);
         true
+    }
+
+    /// `commit` is that of the transaction being read, or the least that it can be.
+    pub(super) fn place_overlaps(&mut self, commit: Position, peers: &mut Peers) {
+        for overlap in self.open_overlaps.drain(..) {
+            peers.snapshots.observe_overlap(overlap, commit);
+        }
     }
 
     pub(super) fn settle_arrived(&mut self, index: u64, lane: LaneId, stream: &mut Stream) {

@@ -28,7 +28,7 @@ use self::snapshot_proof::SnapshotProof;
 use self::waiting::Waiting;
 use crate::arrival::Arrival;
 use crate::book::Book;
-use crate::checkers::snapshot::Snapshots;
+use crate::checkers::snapshot::{Overlap, Snapshots};
 use crate::recent::Recent;
 use crate::stream::Stream;
 use crate::tables::{RowId, TableId, Tables};
@@ -119,7 +119,19 @@ pub struct Ledger {
     last_lsn: Position,
     /// The latest commit time among the records that have matched.
     #[serde(default)]
-    matched_commit_ms: Option<i64>,
+    pub matched_commit_ms: Option<i64>,
+    /// Matched inserts and deletes of the transaction being read. Its commit tells whether a snapshot holds them.
+    #[serde(default)]
+    open_overlaps: Vec<Overlap>,
+    /// The commit of the latest matched record that named none before it.
+    #[serde(default)]
+    unanchored_commit: Option<Position>,
+    /// The latest records without a key that came while no witness ran. Partitions remember only keyed ones.
+    #[serde(default)]
+    unwitnessed: VecDeque<Delivery>,
+    /// `excused` has run out of room.
+    #[serde(default)]
+    pub excused_overflowed: bool,
 }
 
 impl Ledger {
@@ -191,6 +203,18 @@ impl Ledger {
         };
         let agrees = arrival.op == Op::Delete && self.excused_deletes.contains(&arrival.row);
         !agrees && self.excused.get(&arrival.row).is_some_and(is_newer)
+    }
+
+    /// The commit of a row's change in a task's first transaction, which its record cannot place.
+    /// It is `Position::END` if nothing tells, and None while the source log is still to tell.
+    pub fn first_transaction_commit(&self, row: RowId, lsn: Position) -> Option<Position> {
+        if let Some(&(_, commit)) = self.excused.get(&row).filter(|(newest, _)| *newest >= lsn) {
+            return Some(commit);
+        }
+        let is_held = |held: &Held| matches!(held, Held::Change(delivery) if delivery.unanchored);
+        let is_pending = self.is_running()
+            && (self.unanchored_commit == Some(Position::END) || self.held.iter().any(is_held));
+        (!is_pending).then(|| self.unanchored_commit.unwrap_or(Position::END))
     }
 
     /// The first commit after `floor`, once the source log has reached it.

@@ -130,6 +130,17 @@ impl Ledger {
             }
             _ => {}
         }
+        // A row that was inserted while a snapshot read can make up the count for a lost one, until its record comes.
+        let is_in_doubt = |table: &TableId| {
+            !proof.failed.contains(table)
+                && initial
+                    .into_iter()
+                    .chain(snapshots.retaken())
+                    .any(|attempt| attempt.has_early_inserts(*table))
+        };
+        let in_doubt: Vec<_> = proof.counted.keys().copied().filter(is_in_doubt).collect();
+        proof.open.extend(in_doubt);
+
         for table in proof.open.clone() {
             let outcome = match initial {
                 Some(initial) => self.judge_table(table, initial, snapshots, judging),

@@ -60,7 +60,12 @@ impl Validator {
             row,
             offset: spot.offset,
         };
-        if arrival.key.is_none() || (is_row && change.snapshot != SnapshotMarker::Incremental) {
+        // A re-read row matters if it is what brought its key up to date.
+        let mends =
+            || self.book.names(row) || self.stream.lane(spot.lane).history.stale.contains(row);
+        if arrival.key.is_none()
+            || (is_row && (change.snapshot != SnapshotMarker::Incremental || mends()))
+        {
             let lane = self.stream.lane_mut(spot.lane);
             lane.unnamed_until = lane.next_offset;
         }
@@ -132,7 +137,7 @@ impl Validator {
             reading,
             may_be_hidden: lane.may_hide(lsn, floor.after()),
         };
-        let was_stale = lane.history.stale.contains_key(&arrival.row);
+        let was_stale = lane.history.stale.contains(arrival.row);
         let outcome = lane.history.observe(&mut arrival, change, &context);
         if was_stale && outcome.novelty != Novelty::First {
             // Without this repeat, the key would stand at an old version.
@@ -171,6 +176,9 @@ impl Validator {
             self.handle_first_copy(change, &arrival, spot, outcome.overtaken_by);
         } else {
             self.redelivered += 1;
+            if !change.partial {
+                self.book.rewind(arrival.row, lsn);
+            }
         }
         if outcome.novelty != Novelty::Repeat && !change.key_omitted {
             let delivery = Delivery {

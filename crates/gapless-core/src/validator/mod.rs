@@ -5,6 +5,7 @@ mod checkpoint;
 mod quarantine;
 mod records;
 mod report;
+mod staleness;
 mod undecided;
 mod verdicts;
 

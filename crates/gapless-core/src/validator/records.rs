@@ -327,12 +327,14 @@ impl Validator {
             let summary =
                 "Kafka discarded changes that had been read, which the snapshot may hold too."
                     .into();
+            // A floor below the snapshot says nothing of how late the change committed.
+            let to = snapshot.max(self.ledger.through);
             let id = self.book.file_or_widen(Finding {
                 partitions: vec![place.clone()],
                 evidence: vec![Basis::PartitionBounds],
-                ..Finding::unproven(FindingKind::Truncated, first.stamp.floor, snapshot, summary)
+                ..Finding::unproven(FindingKind::Truncated, first.stamp.floor, to, summary)
             });
-            self.book.widen_to_commit_after(id, snapshot);
+            self.book.widen_to_commit_after(id, snapshot.max(frontier));
             gone.retain(|arrival| arrival.stamp.floor >= snapshot);
         }
         let (Some(first), Some(last)) = (gone.first(), gone.last()) else {

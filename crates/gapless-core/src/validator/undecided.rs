@@ -1,7 +1,7 @@
 //! Findings that describe what the evidence cannot say yet. They are worked out afresh for each report.
 
 use super::Validator;
-use crate::checkers::order::Stale;
+use super::staleness::overwritten;
 use crate::stream::LaneId;
 use crate::{Basis, Dialect, Finding, FindingKind, Position, count};
 
@@ -62,14 +62,11 @@ impl Validator {
     /// Each partition with a replay under way, and the lowest floor that it has left stale.
     pub(super) fn unfinished_replays(&self) -> impl Iterator<Item = (LaneId, Position)> {
         (0..).zip(&self.stream.lanes).filter_map(|(id, lane)| {
-            let is_stale = |stale: &&Stale| {
-                !stale.behind_snapshot || self.ledger.is_outdated_by_snapshot(&stale.repeat)
-            };
             let stale = lane
                 .history
                 .stale
-                .values()
-                .filter(is_stale)
+                .iter()
+                .filter(|stale| overwritten(stale, &self.ledger).is_some())
                 .map(|stale| stale.repeat.stamp.floor);
             Some((id, stale.chain(lane.history.deep_replay).min()?))
         })

@@ -1,11 +1,12 @@
 //! Having every checker judge what is absent.
 
 use super::Validator;
+use crate::checkers::snapshot::Attempt;
 use crate::judging::Judging;
 use crate::ledger::{Duty, Surroundings};
-use crate::stream::{Known, LaneId};
+use crate::stream::Known;
 use crate::wording::{Circumstances, describe};
-use crate::{FindingKind, Position};
+use crate::Position;
 
 /// How often to judge before the connector's committed position is taken to be unreadable. It is about five seconds.
 const FIRST_COMMIT_JUDGINGS: u64 = 10;
@@ -133,7 +134,7 @@ impl Validator {
         self.beats.judge(&mut judging);
         self.gtids.judge(&mut self.chain, &mut judging);
         self.chain.judge(&mut judging);
-        self.judge_stale_keys(known);
+        self.judge_stale_keys(known, at_end);
         self.settle_findings();
 
         let settled = self.ledger.settled_through();
@@ -142,7 +143,11 @@ impl Validator {
                 && settled >= position
                 && position == self.snapshots.earliest_initial
         });
+        let is_over = |initial: &Attempt| {
+            self.ledger.start().is_none() || initial.is_over_by(self.ledger.matched_commit_ms)
+        };
         if is_past_snapshot
+            && self.snapshots.initial().is_some_and(is_over)
             && known.streamed_position
             && self.ledger.snapshot.is_settled(&self.snapshots)
         {
@@ -150,44 +155,6 @@ impl Validator {
         }
         if settled != self.last_moved.0 || !self.is_waiting() {
             self.last_moved = (settled, self.now_ms.unwrap_or_default());
-        }
-    }
-
-    fn judge_stale_keys(&mut self, known: Known) {
-        let settled = self
-            .ledger
-            .start()
-            .map_or(Position::END, |_| self.ledger.settled_through());
-        for lane in 0..self.stream.lanes.len() as LaneId {
-            let is_live = self.stream.is_live();
-            let history = &mut self.stream.lane_mut(lane).history;
-            let is_final = |stale: &crate::checkers::order::Stale| {
-                let drained = is_live && known.serial > stale.reading;
-                let is_over = stale.abandoned
-                    || (drained && (stale.outdated || known.committed > stale.needed));
-                is_over && (!stale.behind_snapshot || settled >= stale.needed)
-            };
-            let stale: Vec<_> = history
-                .stale
-                .extract_if(.., |_, stale| is_final(stale))
-                .collect();
-            for (_, stale) in stale {
-                if !stale.behind_snapshot {
-                    self.file_misordered(
-                        FindingKind::StaleKey,
-                        &stale.repeat,
-                        stale.needed,
-                        &[lane],
-                    );
-                } else if self.ledger.is_outdated_by_snapshot(&stale.repeat) {
-                    self.file_misordered(
-                        FindingKind::StaleKey,
-                        &stale.repeat,
-                        stale.needed.before(),
-                        &[lane],
-                    );
-                }
-            }
         }
     }
 

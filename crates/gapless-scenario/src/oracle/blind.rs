@@ -192,9 +192,13 @@ impl Blind {
             .iter()
             .all(|delivery| delivery.row.is_none() || delivery.snapshot.is_some())
             && !truth.skips.is_empty();
-        if (settled <= history.base || awaits_retake)
-            && history.absent_rows.iter().any(|rows| *rows > 0)
-        {
+        // A later snapshot can make up for absent rows until the connector is past it.
+        let last = truth
+            .snapshots
+            .iter()
+            .map(|snapshot| snapshot.position)
+            .fold(history.base, Position::max);
+        if (settled <= last || awaits_retake) && history.absent_rows.iter().any(|rows| *rows > 0) {
             self.snapshot = true;
             self.stretches.push(Stretch {
                 from: Position::START,

@@ -3,7 +3,7 @@
 use gapless_core::{Op, Position};
 use rustc_hash::FxHashMap;
 
-use super::history::{Duty, History};
+use super::history::{Change, Duty, History};
 use crate::{Fate, Row, TableKind};
 
 impl History<'_> {
@@ -39,9 +39,15 @@ impl History<'_> {
                 None => !**seen,
                 Some(_) => self.initial.is_some() && base_is_unseen,
             });
+        // Only the source log tells where an outbox event belongs.
+        let has_place = |change: &&Change| {
+            self.tables[change.row.table].kind != TableKind::Outbox
+                || self.is_witnessed(change.commit)
+        };
         let first_streamed = self
             .changes
             .iter()
+            .filter(has_place)
             .find(|change| change.arrived)
             .map_or(Position::END, |change| change.commit);
         let unseen_through = unseen

@@ -191,6 +191,9 @@ impl Disorder {
                 next.change > Some(change)
                     || next.row.op == Op::Read
                     || next.delivery.zombie
+                    || next
+                        .change
+                        .is_some_and(|next| history.changes[next].by_zombie)
                     || !next.is_visible()
             }) {
                 self.suspects.extend([partner, change]);

@@ -1,0 +1,96 @@
+//! Deciding whether a key is left at an old version for good.
+
+use super::Validator;
+use crate::checkers::stale::Stale;
+use crate::ledger::Ledger;
+use crate::stream::{Known, LaneId};
+use crate::{Basis, Finding, FindingKind, Position};
+
+/// The floor of the newer version that a record has overwritten, if it has.
+pub(super) fn overwritten(stale: &Stale, ledger: &Ledger) -> Option<Position> {
+    let is_overwritten = !stale.behind_snapshot || ledger.is_outdated_by_snapshot(&stale.repeat);
+    if !stale.follows_straddler() {
+        return is_overwritten.then(|| {
+            if stale.behind_snapshot {
+                stale.needed.before()
+            } else {
+                stale.needed
+            }
+        });
+    }
+    let is_later =
+        straddler_commit(stale, ledger).is_none_or(|commit| commit > stale.repeat.stamp.floor);
+    (is_later || ledger.is_outdated_by_snapshot(&stale.repeat)).then_some(stale.needed)
+}
+
+/// None while the source log is still to tell.
+fn straddler_commit(stale: &Stale, ledger: &Ledger) -> Option<Position> {
+    if !stale.behind_snapshot {
+        return ledger.first_transaction_commit(stale.repeat.row, stale.needed);
+    }
+    if ledger
+        .witnessed
+        .covers(stale.needed, stale.repeat.stamp.floor)
+    {
+        ledger.commit_after(stale.needed)
+    } else {
+        Some(Position::START)
+    }
+}
+
+impl Validator {
+    pub(super) fn judge_stale_keys(&mut self, known: Known, at_end: bool) {
+        let settled = self
+            .ledger
+            .start()
+            .map_or(Position::END, |_| self.ledger.settled_through());
+        let is_live = self.stream.is_live();
+        for lane in 0..self.stream.lanes.len() as LaneId {
+            let is_final = |stale: &Stale| {
+                let drained = is_live && known.serial > stale.reading;
+                let is_over = stale.abandoned
+                    || (drained && (stale.outdated || known.committed > stale.needed));
+                is_over
+                    && (!stale.behind_snapshot || settled >= stale.needed)
+                    && (at_end
+                        || !stale.follows_straddler()
+                        || straddler_commit(stale, &self.ledger).is_some())
+            };
+            for stale in self.stream.lane_mut(lane).history.stale.extract(is_final) {
+                match overwritten(&stale, &self.ledger) {
+                    Some(newer) => {
+                        self.file_misordered(FindingKind::StaleKey, &stale.repeat, newer, &[lane])
+                    }
+                    None if self.ledger.excused_overflowed => self.file_untracked(&stale, lane),
+                    None => {}
+                }
+            }
+        }
+    }
+
+    fn file_untracked(&mut self, stale: &Stale, lane: LaneId) {
+        let floor = stale.repeat.stamp.floor;
+        if self
+            .ledger
+            .commit_after(floor)
+            .is_none_or(|commit| commit > stale.needed)
+        {
+            return;
+        }
+        let summary =
+            "Changes from before the snapshot came after it, and they are too many to follow."
+                .into();
+        let id = self.book.file_or_widen(Finding::unproven(
+            FindingKind::ReplayUnfinished,
+            floor,
+            stale.needed,
+            summary,
+        ));
+        self.book.involve(
+            id,
+            &self.tables[stale.repeat.table].name,
+            [self.stream.place(lane)],
+            &[Basis::Order],
+        );
+    }
+}
