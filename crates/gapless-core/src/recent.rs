@@ -36,8 +36,12 @@ impl<V, const HALF: usize> Recent<V, HALF> {
         self.older.remove(&id);
     }
 
+    pub fn get(&self, id: u64) -> Option<&V> {
+        self.newer.get(&id).or_else(|| self.older.get(&id))
+    }
+
     pub fn contains(&self, id: u64) -> bool {
-        self.newer.contains_key(&id) || self.older.contains_key(&id)
+        self.get(id).is_some()
     }
 
     pub fn forget(&mut self) {

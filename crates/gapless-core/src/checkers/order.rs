@@ -58,6 +58,9 @@ pub struct History {
     /// The rows that the first transaction changed. Their floors can be below a snapshot that they are newer than.
     #[serde(default)]
     straddling: FxHashMap<RowId, Position>,
+    /// The entry in `stale` of a TRUNCATE that came behind later changes, until a replay has sent those again.
+    #[serde(default)]
+    late_truncate: Option<RowId>,
 }
 
 pub struct Outcome {
@@ -102,10 +105,13 @@ impl History {
             if arrival.key.is_some() {
                 self.recent.push_back(arrival.clone());
             }
-        } else if arrival.key.is_some() {
-            self.observe_behind(arrival, context, outdated, &mut outcome);
-        } else if Some(arrival.stamp) != self.high {
-            outcome.novelty = Novelty::Unknown;
+        } else {
+            if arrival.key.is_some() {
+                self.observe_behind(arrival, context, outdated, &mut outcome);
+            } else if Some(arrival.stamp) != self.high {
+                outcome.novelty = Novelty::Unknown;
+            }
+            self.follow_truncate(arrival, context.reading, outdated);
         }
         if arrival.key.is_some()
             && arrival.stamp.floor < self.snapshot
@@ -120,12 +126,32 @@ impl History {
         outcome
     }
 
+    /// Takes a change that is not ahead.
+    fn follow_truncate(&mut self, arrival: &Arrival, reading: u64, outdated: bool) {
+        let (has_caught_up, is_truncate) =
+            (Some(arrival.stamp) == self.high, arrival.op == Op::Truncate);
+        if let Some(earlier) = self.late_truncate.take_if(|_| has_caught_up || is_truncate) {
+            self.stale.remove(earlier);
+        }
+        if is_truncate && !has_caught_up {
+            self.late_truncate = Some(arrival.row);
+            self.mark_stale(arrival, Some(self.high_floor()), reading, outdated);
+        }
+    }
+
     /// Takes a snapshot row. Returns whether it is outdated: a retry, or the work of a task that was replaced.
     pub fn observe_row(&mut self, row: &Arrival, change: &Change, reading: u64) -> bool {
+        // Times are in milliseconds, so a change that is built right after a row can have the same one.
+        let is_tied = (change.run, change.sent_time_ms) == self.newest_task
+            && self.high_floor() >= row.stamp.floor;
         let outdated = self.is_outdated(change);
-        self.stale.remove(row.row);
         let is_full = change.snapshot != SnapshotMarker::Incremental;
-        if outdated && row.key.is_some() {
+        if is_full && !outdated && self.snapshot == Position::START {
+            // It may follow an initial snapshot that sent no row here.
+            self.overtake_until(row.stamp.lsn, reading);
+        }
+        self.stale.remove(row.row);
+        if (outdated || (is_tied && !is_full)) && row.key.is_some() {
             self.observe_late_row(row, is_full, reading);
         }
         if is_full && row.stamp.lsn > self.snapshot {
@@ -166,10 +192,13 @@ impl History {
 
     /// Takes the initial snapshot's position. If it sent no row here, it has overtaken every change from before it.
     pub fn observe_snapshot(&mut self, position: Position, reading: u64) {
-        if position <= self.snapshot {
-            return;
+        if position > self.snapshot {
+            self.snapshot = position;
+            self.overtake_until(position, reading);
         }
-        self.snapshot = position;
+    }
+
+    fn overtake_until(&mut self, position: Position, reading: u64) {
         if self
             .recent
             .front()

@@ -147,7 +147,7 @@ impl Ledger {
                 && (entry.key.is_none() || judging.stream.lane(lane).history.has_forgotten())
         };
         // The topic may have had fewer partitions when it took the records that were gone before the first look.
-        let predates_watch = around.first_committed >= Some(entry.commit)
+        let predates_watch = around.first_committed >= Some(entry.after)
             && judging.stream.hides(
                 &judging.stream.homes(table, None),
                 entry.lsn,

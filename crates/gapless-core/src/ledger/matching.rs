@@ -182,6 +182,8 @@ impl Ledger {
             None => self.match_keyless(delivery, peers),
         };
         if matched {
+            self.lowest_matched =
+                crate::earliest(self.lowest_matched, Some(delivery.arrival.stamp.floor));
             self.matched_commit_ms = self.matched_commit_ms.max(delivery.commit_time_ms);
         }
         matched

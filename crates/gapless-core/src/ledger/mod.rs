@@ -132,6 +132,9 @@ pub struct Ledger {
     /// `excused` has run out of room.
     #[serde(default)]
     pub excused_overflowed: bool,
+    /// The lowest floor of a record that has matched.
+    #[serde(default)]
+    lowest_matched: Option<Position>,
 }
 
 impl Ledger {
@@ -215,6 +218,21 @@ impl Ledger {
         let is_pending = self.is_running()
             && (self.unanchored_commit == Some(Position::END) || self.held.iter().any(is_held));
         (!is_pending).then(|| self.unanchored_commit.unwrap_or(Position::END))
+    }
+
+    /// Where the witness started again, if the stream's first record is from the stretch that it missed.
+    pub fn restart_after_unmatched(&self, first_floor: Position) -> Option<Position> {
+        let mut restarts = self.witnessed.0.iter().skip(1).map(|&(start, _)| start);
+        restarts.find(|&start| start > first_floor).filter(|_| {
+            self.lowest_matched
+                .is_none_or(|lowest| lowest > first_floor)
+        })
+    }
+
+    /// A commit that a change at `floor` is not after. The first transaction's can lie far above its floor.
+    pub fn latest_commit_of(&self, floor: Position) -> Option<Position> {
+        self.commit_after(floor)
+            .map(|commit| commit.max(self.unanchored_commit.unwrap_or_default()))
     }
 
     /// The first commit after `floor`, once the source log has reached it.

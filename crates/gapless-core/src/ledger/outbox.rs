@@ -79,11 +79,19 @@ impl Ledger {
     ) -> bool {
         let row = event_row(&routed.id);
 
+        let aggregate = xxh3_64_with_seed(routed.aggregate.as_bytes(), topic.into());
         if self.outbox.seen.insert(row, ()).is_some() {
+            if self
+                .outbox
+                .homes
+                .get(aggregate)
+                .is_some_and(|&home| home != lane)
+            {
+                self.file_moved_repeat(lane, peers);
+            }
             return false;
         }
         self.outbox.events += 1;
-        let aggregate = xxh3_64_with_seed(routed.aggregate.as_bytes(), topic.into());
         if self.outbox.early.len() >= MOST_EARLY {
             self.outbox.early.clear();
             self.outbox.overflowed = true;
@@ -108,6 +116,29 @@ impl Ledger {
         true
     }
 
+    /// Either copy can be read first, so the repeat may be all that shows the aggregate's other partition.
+    fn file_moved_repeat(&self, lane: LaneId, peers: &mut Peers) {
+        if self.start().is_none() {
+            return;
+        }
+        let summary =
+            "An event came again in another partition than its aggregate's other events.".into();
+        let outboxes = peers.tables.iter().filter(|table| table.outbox);
+        let id = peers.book.file_or_widen(Finding {
+            tables: outboxes.map(|table| table.name.clone()).collect(),
+            partitions: vec![peers.stream.place(lane)],
+            evidence: vec![Basis::Order],
+            ..Finding::new(
+                Verdict::Gap,
+                FindingKind::KeyMoved,
+                Position::START,
+                self.through,
+                summary,
+            )
+        });
+        peers.book.widen_to_commit_after(id, self.through);
+    }
+
     pub(super) fn match_early_event(&mut self, row: RowId, peers: &mut Peers) {
         let (judged, finding) = self.outbox.judged.remove(&row).unzip();
         let Some(entry) = judged.as_ref().or_else(|| self.waiting.chain(row).next()) else {
@@ -128,16 +159,29 @@ impl Ledger {
         let swapped = previous.is_some_and(|(previous, index)| {
             (index < entry.index) != (previous.number < event.number)
         });
-        let later = previous.map_or(event.floor, |(previous, _)| previous.floor.max(event.floor));
+        let other = previous.map_or(event.floor, |(previous, _)| previous.floor);
+        let (earlier, later) = (entry.after.min(other), event.floor.max(other));
         if moved {
-            file_misordered(FindingKind::KeyMoved, entry, later, event.lane, peers);
+            file_misordered(
+                FindingKind::KeyMoved,
+                entry,
+                (earlier, later),
+                event.lane,
+                peers,
+            );
         } else if swapped
             && !peers
                 .stream
                 .lane(event.lane)
                 .may_hide(Position::START, Position::END)
         {
-            file_misordered(FindingKind::Reordered, entry, later, event.lane, peers);
+            file_misordered(
+                FindingKind::Reordered,
+                entry,
+                (earlier, later),
+                event.lane,
+                peers,
+            );
         }
         peers
             .stream
@@ -170,18 +214,18 @@ impl Ledger {
     }
 }
 
-/// `floor` is that of the later one of the two events.
+/// The positions are those of the earlier and the later of the two events.
 fn file_misordered(
     kind: FindingKind,
     entry: &Entry,
-    floor: Position,
+    (from, floor): (Position, Position),
     lane: LaneId,
     peers: &mut Peers,
 ) {
     let id = peers.book.file_or_widen(Finding::new(
         Verdict::Gap,
         kind,
-        entry.after,
+        from,
         floor.after(),
         String::new(),
     ));

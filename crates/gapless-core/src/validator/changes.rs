@@ -131,6 +131,7 @@ impl Validator {
     fn handle_streamed(&mut self, change: &Change, mut arrival: Arrival, spot: Spot) {
         let Stamp { floor, lsn } = arrival.stamp;
         let (lanes, reading) = (self.stream.lanes.len(), self.stream.readings.serial);
+
         let lane = self.stream.lane_mut(spot.lane);
         let context = Context {
             lanes,
@@ -176,6 +177,9 @@ impl Validator {
             self.handle_first_copy(change, &arrival, spot, outcome.overtaken_by);
         } else {
             self.redelivered += 1;
+            if outcome.novelty == Novelty::Unknown && arrival.key.is_some() {
+                self.book.note_arrival(arrival.row, lsn, arrival.op);
+            }
             if !change.partial {
                 self.book.rewind(arrival.row, lsn);
             }

@@ -328,7 +328,7 @@ impl Validator {
                 "Kafka discarded changes that had been read, which the snapshot may hold too."
                     .into();
             // A floor below the snapshot says nothing of how late the change committed.
-            let to = snapshot.max(self.ledger.through);
+            let to = snapshot.max(frontier).max(self.ledger.through);
             let id = self.book.file_or_widen(Finding {
                 partitions: vec![place.clone()],
                 evidence: vec![Basis::PartitionBounds],

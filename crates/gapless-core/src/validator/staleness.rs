@@ -38,6 +38,17 @@ fn straddler_commit(stale: &Stale, ledger: &Ledger) -> Option<Position> {
     }
 }
 
+/// Whether no replay can bring the newer version. A committed position can lie inside its transaction, above its floor.
+fn is_committed(stale: &Stale, known: Known, ledger: &Ledger) -> bool {
+    let is_witnessed =
+        !stale.behind_snapshot && ledger.witnessed.covers(stale.needed, known.committed);
+    known.committed > stale.needed
+        && (!is_witnessed
+            || ledger
+                .latest_commit_of(stale.needed)
+                .is_some_and(|commit| commit <= known.committed))
+}
+
 impl Validator {
     pub(super) fn judge_stale_keys(&mut self, known: Known, at_end: bool) {
         let settled = self
@@ -49,7 +60,7 @@ impl Validator {
             let is_final = |stale: &Stale| {
                 let drained = is_live && known.serial > stale.reading;
                 let is_over = stale.abandoned
-                    || (drained && (stale.outdated || known.committed > stale.needed));
+                    || (drained && (stale.outdated || is_committed(stale, known, &self.ledger)));
                 is_over
                     && (!stale.behind_snapshot || settled >= stale.needed)
                     && (at_end

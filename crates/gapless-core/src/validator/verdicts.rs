@@ -1,12 +1,12 @@
 //! Having every checker judge what is absent.
 
 use super::Validator;
+use crate::Position;
 use crate::checkers::snapshot::Attempt;
 use crate::judging::Judging;
 use crate::ledger::{Duty, Surroundings};
 use crate::stream::Known;
 use crate::wording::{Circumstances, describe};
-use crate::Position;
 
 /// How often to judge before the connector's committed position is taken to be unreadable. It is about five seconds.
 const FIRST_COMMIT_JUDGINGS: u64 = 10;
@@ -60,6 +60,8 @@ impl Validator {
             joined,
             self.first_committed,
             self.ledger.first_matched,
+            (self.stream.first_streamed)
+                .and_then(|floor| self.ledger.restart_after_unmatched(floor)),
             self.chain.first_commit.map(Position::before),
         ];
         signs

@@ -2,5 +2,6 @@
 
 mod keyless;
 mod live;
+mod overwrites;
 mod saved;
 mod story;

@@ -56,6 +56,7 @@ impl Disorder {
             });
         }
         let mut disorder = Self::default();
+        disorder.note_late_truncates(history);
         for ((table, _), arrivals) in &keys {
             if history.tables[*table].kind != TableKind::Outbox {
                 disorder.note_revival(history, arrivals);
@@ -69,6 +70,23 @@ impl Disorder {
             }
         }
         disorder
+    }
+
+    /// A TRUNCATE that lands behind a later change of its partition wipes that change, at least for a time.
+    fn note_late_truncates(&mut self, history: &History) {
+        let mut newest = FxHashMap::default();
+        for delivery in &history.truth.deliveries {
+            let Some(row) = delivery.row.filter(|row| row.op != Op::Read) else {
+                continue;
+            };
+            let change = history.change_of(row);
+            let newest = newest
+                .entry((&delivery.topic, delivery.partition))
+                .or_insert(change);
+            self.suspects
+                .extend(change.filter(|_| row.op == Op::Truncate && change < *newest));
+            *newest = change.max(*newest);
+        }
     }
 
     fn suspect(&mut self, arrivals: &[&Arrival]) {
@@ -139,7 +157,9 @@ impl Disorder {
                 ) if *partner > change => {
                     let fact = &history.changes[change];
                     if first || fact.discarded {
-                        self.suspect(&[arrival, later]);
+                        self.suspects.insert(change);
+                        self.suspects
+                            .extend(seen.iter().filter(|&&earlier| earlier > change));
                     }
                     if first
                         && arrival.is_visible()
@@ -230,8 +250,17 @@ impl Disorder {
                 || arrival.row.op == Op::Read
                 || !last.is_visible()
                 || !arrival.is_visible();
+            // A zombie's record can land inside the replay, and pass for its end.
+            let is_inside = |other: &Delivery| {
+                other.zombie
+                    && (last.delivery.at..=arrival.delivery.at).contains(&other.at)
+                    && (&other.topic, other.partition)
+                        == (&last.delivery.topic, last.delivery.partition)
+            };
             if was_behind
-                && (abandoned || last.delivery.zombie || newest.change.is_some_and(skipped))
+                && (abandoned
+                    || newest.change.is_some_and(skipped)
+                    || history.truth.deliveries.iter().any(is_inside))
             {
                 self.suspect(&[last, newest]);
             }
@@ -261,7 +290,13 @@ impl Disorder {
         {
             self.suspects.extend(last.change.into_iter().chain(newest));
             let partner = last.change.unwrap_or(change);
+            // If the key's last change was discarded, that loss is the harm.
+            let ends_in_loss = arrivals
+                .last()
+                .and_then(|arrival| arrival.change)
+                .is_some_and(|latest| latest > change && history.changes[latest].is_lost());
             if last.is_visible()
+                && !ends_in_loss
                 && self
                     .damage
                     .last()
