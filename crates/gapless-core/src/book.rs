@@ -55,6 +55,9 @@ pub struct Book {
     /// The finding of each doubted change that a replay may still bring, by its identity.
     #[serde(default)]
     awaited: FxHashMap<u64, u64>,
+    /// How many more changes share that identity, as rows without a key can.
+    #[serde(default)]
+    awaited_twins: FxHashMap<u64, u32>,
 }
 
 impl Book {
@@ -187,11 +190,18 @@ impl Book {
         self.rows[id as usize - 1].doubted += 1;
     }
 
-    /// Has the arrival of this keyed change clear its doubt.
+    /// Has the arrival of this change clear its doubt.
     pub fn await_doubted(&mut self, id: u64, identity: u64) {
-        if self.awaited.len() < MOST_AWAITED {
+        if self.awaited.get(&identity) == Some(&id) {
+            *self.awaited_twins.entry(identity).or_default() += 1;
+        } else if self.awaited.len() < MOST_AWAITED {
             self.awaited.insert(identity, id);
+            self.awaited_twins.remove(&identity);
         }
+    }
+
+    pub fn awaits(&self, identity: u64) -> bool {
+        self.awaited.contains_key(&identity)
     }
 
     /// One of a finding's doubted changes has arrived after all. The last one withdraws it.
@@ -251,6 +261,10 @@ impl Book {
         let identity = identity(row, lsn, op);
         if let Some(id) = self.awaited.remove(&identity) {
             self.clear_doubt(id);
+            if let Some(twins @ 1..) = self.awaited_twins.remove(&identity) {
+                self.awaited.insert(identity, id);
+                self.awaited_twins.insert(identity, twins - 1);
+            }
         }
         if self.names(row) {
             *self.arrived.entry(identity).or_default() += 1;

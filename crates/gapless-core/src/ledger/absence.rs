@@ -7,7 +7,7 @@ use super::{Held, Ledger};
 use crate::checkers::chain::Chain;
 use crate::checkers::snapshot::{Attempt, Snapshots};
 use crate::judging::Judging;
-use crate::stream::LaneId;
+use crate::stream::{LaneId, TopicId};
 use crate::tables::TableId;
 use crate::{Basis, Name, Op, Position};
 
@@ -125,7 +125,7 @@ impl Ledger {
             }
             _ => {}
         }
-        let barrier = self.barrier(entry, absent, judging, around.chain)?;
+        let barrier = self.barrier(entry, absent, judging, around)?;
         let table = &judging.tables[entry.table];
         // A live witness reads the very column that the router takes the id from.
         if table.outbox && !judging.stream.is_live() && self.outbox.never_matches() {
@@ -216,9 +216,9 @@ impl Ledger {
         entry: &Entry,
         absent: u32,
         judging: &Judging,
-        chain: &Chain,
+        around: &Surroundings,
     ) -> Option<Basis> {
-        let (stream, known) = (judging.stream, judging.known);
+        let (stream, known, chain) = (judging.stream, judging.known, around.chain);
         let table = &judging.tables[entry.table];
         // Until changes stream, another attempt at the snapshot may still take this one in.
         if known.streaming
@@ -245,8 +245,12 @@ impl Ledger {
             passed.position >= entry.commit || passed.source_index > entry.index
         };
         let overtaken = entry.overtaken && !stream.is_live();
+        // With new partitions, a replay can bring the change to one that had passed it. The committed position is then surer.
+        let has_grown = |&topic: &TopicId| stream.topic(topic).layout.has_grown();
+        let may_move = around.first_committed.is_some() && table.topics.iter().any(has_grown);
         if known.streaming
             && !table.outbox
+            && !may_move
             && (overtaken || stream.moved_past(table, entry.key.as_ref(), is_past))
         {
             return Some(Basis::PartitionsMovedPast);

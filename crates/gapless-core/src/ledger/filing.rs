@@ -69,7 +69,7 @@ impl Ledger {
         let mut judged: BTreeMap<_, u32> = BTreeMap::new();
         for (index, fate) in fates {
             let entry = self.waiting.get(index).clone();
-            if !matches!(fate, Fate::Lost(_)) {
+            if !matches!(fate, Fate::Lost(_)) && !entry.ambiguous {
                 self.keyless.remove(&entry.row);
             }
             let mut finding = None;
@@ -180,11 +180,12 @@ impl Ledger {
         } else {
             book.add_doubt(id);
         }
-        if fate == Fate::Doubtful(Doubt::Hidden)
-            && entry.key.is_some()
-            && !table.outbox
-            && entry.commit > duty.position()
-        {
+        let may_come = match fate {
+            Fate::Doubtful(Doubt::Hidden) => entry.key.is_some(),
+            Fate::Doubtful(Doubt::Unidentified) => entry.ambiguous,
+            _ => false,
+        };
+        if may_come && !table.outbox && entry.commit > duty.position() {
             book.await_doubted(id, entry.identity());
         }
         // Neighbouring transactions of which the stream has no trace were skipped, rather than dropped one by one.

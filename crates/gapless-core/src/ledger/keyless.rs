@@ -79,7 +79,7 @@ impl Ledger {
             .map(|entry| entry.index);
         let (index, is_last) = (candidates.next(), candidates.next().is_none());
         drop(candidates);
-        let is_named = peers.book.names(row);
+        let is_named = peers.book.names(row) || peers.book.awaits(delivery.arrival.identity());
         if index.is_none() && !is_named {
             return false;
         }

@@ -60,6 +60,10 @@ impl Layout {
         }
     }
 
+    pub fn has_grown(&self) -> bool {
+        self.declared.len() > 1
+    }
+
     /// Whether one partitioning explains every key, which proves that no key spans partitions.
     pub fn is_steady(&self) -> bool {
         let explained = !self.fits.exhausted() || !self.plain_fits.counts().is_empty();
@@ -94,7 +98,7 @@ impl Layout {
 
     /// The key's partition under each count that fits, or None if it could be anywhere.
     pub fn homes(&self, key: &Key) -> Option<SmallVec<[u32; 4]>> {
-        if self.frame_changed || self.declared.len() > 1 {
+        if self.frame_changed || self.has_grown() {
             return None;
         }
         let mut homes = SmallVec::new();

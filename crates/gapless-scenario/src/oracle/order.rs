@@ -184,12 +184,9 @@ impl Disorder {
     fn note_revival(&mut self, history: &History, arrivals: &[Arrival]) {
         for (place, arrival) in arrivals.iter().enumerate() {
             let is_late_row = arrival.row.op == Op::Read && arrival.delivery.zombie;
-            let Some(partner) = arrival
-                .change
-                .filter(|_| arrival.row.op != Op::Read || is_late_row)
-            else {
+            if !is_late_row && (arrival.row.op == Op::Read || arrival.change.is_none()) {
                 continue;
-            };
+            }
             let of_row = |change: &Change| {
                 change.row.table == arrival.row.table
                     && !change.left_out
@@ -199,14 +196,14 @@ impl Disorder {
                 .changes
                 .iter()
                 .enumerate()
-                .skip(partner + 1)
+                .skip(arrival.change.map_or(0, |shown| shown + 1))
                 .take_while(|(_, change)| change.commit <= history.base);
             let Some((change, newest)) =
                 before_snapshot.filter(|(_, change)| of_row(change)).last()
             else {
                 continue;
             };
-            let next = arrivals.get(place + 1);
+            let (partner, next) = (arrival.change.unwrap_or(change), arrivals.get(place + 1));
             if next.is_none_or(|next| {
                 next.change > Some(change)
                     || next.row.op == Op::Read
