@@ -262,9 +262,8 @@ impl History {
         let (Some(transaction), lsn) = (change.transaction, arrival.stamp.lsn) else {
             return;
         };
-        if self
-            .unanchored
-            .is_some_and(|(first, reached)| first == transaction && lsn <= reached)
+        let is_latest = |(first, reached)| first == transaction && lsn <= reached;
+        if self.unanchored.is_some_and(is_latest) || self.straddling.get(&arrival.row) == Some(&lsn)
         {
             arrival.stamp.floor = lsn;
         } else if change.previous_commit == PreviousCommit::None {

@@ -20,8 +20,7 @@ impl Chain {
             .collect();
         ended.sort_unstable();
         for (_, id) in ended {
-            let Some(finding) = judge_counts(&self.open[&id], self.unnumbered_through, judging)
-            else {
+            let Some(finding) = judge_counts(&self.open[&id], self, judging) else {
                 continue;
             };
             if let Some(finding) = finding {
@@ -174,7 +173,7 @@ fn any_within(sorted: &[Position], hole: &Hole) -> bool {
 /// None while the transaction is unsettled; then the id of its finding, if it is short.
 fn judge_counts(
     transaction: &Transaction,
-    unnumbered_through: Option<Position>,
+    chain: &Chain,
     judging: &mut Judging,
 ) -> Option<Option<u64>> {
     // Only Postgres's END holds a position that every row of the transaction is before.
@@ -191,6 +190,9 @@ fn judge_counts(
         .start
         .map_or(to, |(start, _)| start)
         .min(to.before());
+    // Until rows name a commit before them, their floors bound a hidden stretch too low.
+    let is_early = chain.lowest_named.is_none_or(|named| to <= named);
+    let lowest = if is_early { Position::START } else { from };
     let committed = judging.known.committed >= to;
     let (mut missing_rows, mut partitions) = (BTreeMap::new(), Vec::new());
     for rows in transaction.tables.iter().filter(|rows| rows.absent() > 0) {
@@ -203,9 +205,9 @@ fn judge_counts(
             return None;
         }
         let homes = judging.stream.homes(table, None);
-        let explained = judging.stream.hides(&homes, from, to)
+        let explained = judging.stream.hides(&homes, lowest, to)
             || table.filter(judging.settings, None).is_some()
-            || unnumbered_through >= Some(from);
+            || chain.unnumbered_through >= Some(from);
         if !explained {
             missing_rows.insert(table.name.clone(), rows.absent());
             partitions.extend(homes.iter().map(|&lane| judging.stream.place(lane)));

@@ -49,6 +49,9 @@ pub struct Chain {
     tidy_at: usize,
     #[serde(default)]
     filed: Filed,
+    /// The lowest commit that a row has named as the one before it, since a row last named none.
+    #[serde(default)]
+    lowest_named: Option<Position>,
 }
 
 impl Chain {
@@ -79,7 +82,10 @@ impl Chain {
             return;
         };
         if let PreviousCommit::At(previous) = change.previous_commit {
+            self.lowest_named = crate::earliest(self.lowest_named, Some(previous));
             self.filed.observe_row_after(previous);
+        } else {
+            self.lowest_named = None;
         }
         if let Some(transaction) = self.filed.short_mut(id) {
             return transaction.add_row(arrival.table, order, novelty == Novelty::First);
