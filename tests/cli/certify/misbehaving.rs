@@ -165,21 +165,6 @@ fn a_last_word_that_does_not_repeat_is_noticed() {
 }
 
 #[test]
-fn nothing_to_play_is_a_bad_call() {
-    let outcome = call(
-        &["certify", "validator-crash"],
-        Path::new("unused"),
-        &python("pass"),
-    );
-    assert_eq!(outcome.code, 2);
-    assert!(
-        outcome.stderr.contains("nothing is left"),
-        "{}",
-        outcome.stderr
-    );
-}
-
-#[test]
 fn under_nohup_a_hang_up_stops_nothing() {
     let folder = tempfile::tempdir().unwrap();
     let command = python("if 'hello' in message: os.kill(os.getppid(), 1)");

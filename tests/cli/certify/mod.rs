@@ -204,6 +204,7 @@ fn a_certification_in_which_nothing_was_played_is_no_pass() {
         (code, &certificate["scorecard"]["total"]["runs"]),
         (1, &0.into())
     );
+    assert!(failures(&certificate).contains("nothing is left to play"));
 }
 
 #[test]

@@ -36,7 +36,7 @@ impl Certify {
     pub fn run(self, format: Format) -> Result<ExitCode> {
         let scenarios = load(&self.scenarios)?;
         let guest = self.guest.invite()?;
-        let certificate = match &guest.candidate {
+        let mut certificate = match &guest.candidate {
             Ok(candidate) => self.examine(candidate, &scenarios),
             Err(mistake) => {
                 let replay = self.guest.replay_command(&scenarios[0].source);
@@ -52,13 +52,18 @@ impl Certify {
                 }
             }
         };
-        anyhow::ensure!(
-            certificate
-                .scenarios
-                .iter()
-                .any(|played| played.skipped.is_none()),
-            "nothing is left to play: each scenario strikes a checkpoint or a source log, which this validator does not use"
-        );
+        if certificate
+            .scenarios
+            .iter()
+            .all(|played| played.skipped.is_some())
+        {
+            let cause = "nothing is left to play: each scenario strikes a checkpoint or a source log, which this validator does not use";
+            certificate.error = Some(cause.into());
+            certificate.scenarios[0] = Played {
+                replay: self.guest.replay_command(&scenarios[0].source),
+                ..Played::broken_off(&scenarios[0], cause)
+            };
+        }
         match format {
             Format::Json => print_json(&certificate)?,
             Format::Text => print(&certificate)?,
